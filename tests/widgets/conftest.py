@@ -20,9 +20,6 @@ from geostreamz.cli.tutorials import copy_to
 from tests.scenes import until
 
 PATIENCE_SECONDS = 60
-SETTINGS = {
-    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-}
 
 
 @pytest.fixture(scope="session")
@@ -53,10 +50,6 @@ def server(chromium, tmp_path_factory):
 
 @contextlib.contextmanager
 def serving(home, application="jupyterlab", base=""):
-    for name, settings in SETTINGS.items():
-        path = home / "settings" / f"{name}.jupyterlab-settings"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(settings))
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -125,6 +118,10 @@ class Lab:
     def reload(self):
         self.command("docmanager:save")
         self.page.reload()
+        self.wait_for_kernel()
+
+    def restart_kernel(self):
+        self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
         self.wait_for_kernel()
 
     def close(self):

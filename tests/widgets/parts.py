@@ -6,6 +6,7 @@ import ipyleaflet
 import ipywidgets
 
 from geostreamz.service.deployment import Deployment
+from tests.scenes import until
 
 
 def canvas_of(live_map):
@@ -27,3 +28,11 @@ def watches_of(service):
 def open_widgets():
     """Return the ids of the widgets that the page would still have."""
     return {found.model_id for found in gc.get_objects() if issubclass(type(found), ipywidgets.Widget) and found.comm}
+
+
+def opened_card(live_map, chart=None, **key):
+    """Click a fence or a track, and return its card."""
+    canvas = canvas_of(live_map)
+    canvas.snapshot()
+    canvas.receive({"open": key, "chart": chart})
+    return until(lambda: (card := canvas.snapshot().content["card"]) and card["key"] == key and card)

@@ -52,7 +52,8 @@ def test_the_first_tutorial_in_notebook_7_and_under_a_hubs_base_url(browser, tmp
         lab = Lab(browser, server)
         lab.page.goto(f"{server.url}/{page}/01_harbor.ipynb?token={server.token}")
         lab.wait_for_kernel()
-        lab.command("notebook:run-all-cells")
+        if application == "notebook":  # `geostreamz demo` does so itself
+            lab.command("notebook:run-all-cells")
         assert not lab.cell_errors()
         first = until(lambda: lab.ink("tracks"))
         until(lambda: lab.ink("tracks") != first and lab.ink("marks"))

@@ -63,10 +63,17 @@ def test_it_shows_the_service_loses_it_and_finds_it_again(address, new_lab):
     page.locator(".gsz-status", has_text="Cannot be reached").wait_for()
     page.locator(".gsz-error", has_text="This is how it stood at").wait_for()
     with Command("run", "port.yaml", "--api", address) as run:
+        page.locator(".gsz-error", has_text="Trying again").wait_for(state="detached")
         run.api().ok("POST", EVENTS, {"id": "ferry", "x": 0.1, "y": 0.1})
         page.locator(".gsz-transitions li", has_text="ferry").wait_for()
         page.locator(".gsz-status", has_text="Running").wait_for()
-        page.locator(".gsz-error", has_text="Trying again").wait_for(state="detached")
+        page.locator(".gsz-transitions li", has_text="tug").first.wait_for()
+        chart = page.locator(".leaflet-container").bounding_box()
+        page.mouse.click(chart["x"] + chart["width"] / 2 - 60, chart["y"] + chart["height"] / 2 - 60)
+        card = page.get_by_role("complementary", name="Details")
+        card.get_by_text("Inside (2)").wait_for()
+        card.get_by_role("button", name="tug").click()
+        card.get_by_role("region", name="Inside").get_by_text("yard").wait_for()
     lab.command("docmanager:save")
     sent = b"".join(frame if isinstance(frame, bytes) else frame.encode() for frame in frames)
     assert (b"ferry" in sent, TOKEN.encode() in sent) == (True, False)
@@ -91,5 +98,23 @@ def test_it_waits_for_a_server_that_is_not_there_yet_and_raises_for_mistakes(add
                 gw.Dashboard.connect(f"http://{address}", "another")
             with pytest.raises(gs.Error, match="Did you mean 'id'"):
                 gw.Dashboard.connect(f"http://{address}", TOKEN, color="idd")
+    finally:
+        board.close()
+
+
+@pytest.mark.slow
+def test_after_a_kill_it_shows_what_the_service_knows(address):
+    with Command("run", "port.yaml", "--api", address) as run:
+        run.api().ok("POST", EVENTS, [{"id": name, "x": 0.2, "y": 0.5} for name in ("tug", "ferry")])
+        until(lambda: Path("log.jsonl").exists() and Path("log.jsonl").read_text().count("enter") == 2)
+        run.end(signal.SIGTERM)  # so that they are in a checkpoint, and no journal brings them again
+    with Command("run", "port.yaml", "--api", address) as run:
+        run.api()
+        board = gw.Dashboard.connect(f"http://{address}", TOKEN)
+        run.end(signal.SIGKILL)
+    try:
+        with Command("run", "port.yaml", "--api", address):
+            until(lambda: len(board.transitions.snapshot().content["rows"]) == 2)
+            until(lambda: canvas_of(board.map).snapshot().buffers[0] == bytes([2, 0, 0, 0]))
     finally:
         board.close()

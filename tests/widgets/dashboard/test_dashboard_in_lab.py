@@ -5,8 +5,10 @@ import json
 import math
 
 import pytest
+from aiohttp import web
 
 from tests.scenes import until
+from tests.servers import web_server
 from tests.widgets import parts
 
 HOSTILE = "<img src=x onerror=window.hacked=1>"
@@ -67,11 +69,12 @@ def text(lab, selector):
     return lab.page.locator(selector).last.inner_text()
 
 
-def test_the_demo_shows_moving_ships_after_run_all(new_lab):
+def test_the_demo_shows_moving_ships_with_no_click_and_no_prompt(new_lab):
     lab = new_lab()
     lab.open()
-    lab.command("notebook:run-all-cells")
+    lab.page.get_by_text("'still inside': 16").wait_for(state="attached")
     assert not lab.cell_errors()
+    assert not lab.page.locator(".Toastify__toast, .jp-Dialog").count()
     dashboard = lab.page.locator(".jp-Cell.jp-mod-active .gsz-dashboard")
 
     def in_sight():
@@ -103,7 +106,7 @@ def test_buttons_pause_resume_stop_and_start(lab):
         lab.page.locator(".gsz-dashboard").get_by_role("button", name=button, exact=True).click()
         until(lambda status=status: text(lab, ".gsz-status") == status.title())
         assert lab.python(value="service.status") == status
-    until(lambda: not lab.ink("tracks"))
+    until(lambda: shows_boat_at(lab, 4.05, 52.05))  # its visit is still open
     lab.python("send(4.02, 52.02)")
     until(lambda: shows_boat_at(lab, 4.02, 52.02))
 
@@ -161,7 +164,7 @@ def test_hostile_text_stays_text_and_a_track_shows_its_fields(lab):
     until(lambda: text(lab, ".gsz-name") == HOSTILE and shows_boat_at(lab, 4.05, 52.05))
     boat = lab.ink("tracks")
     lab.page.mouse.click(boat["x"], boat["y"])
-    lab.page.mouse.move(boat["x"] - 40, boat["y"] + 40)
+    lab.page.mouse.move(boat["x"] - 40, boat["y"] - 40)
     until(lambda: "added\n405" in text(lab, ".gsz-details"))
     assert lab.page.locator(".gsz-fields").get_by_text("added").bounding_box()["height"] < 20  # one line
     for selector in (".gsz-details", ".gsz-legend", ".gsz-tip", ".gsz-transitions"):
@@ -195,3 +198,65 @@ def test_a_reloaded_tab_shows_the_positions_and_the_notebook_holds_none(lab):
     until(lambda: shows_boat_at(lab, 4.08, 52.08))
     assert lab.ink("fences")
     until(lambda: text(lab, ".gsz-total") == "302")
+
+
+def test_a_docked_card_says_who_is_inside_and_leads_to_the_track(lab):
+    boat, card = lab.ink("tracks"), lab.page.get_by_role("complementary", name="Details")
+    lab.page.mouse.click(boat["x"] + 40, boat["y"] - 60)
+    until(lambda: "Inside (1)" in card.inner_text() and "since 20" in card.inner_text())
+    chart, docked = lab.page.locator(".leaflet-container").bounding_box(), card.bounding_box()
+    assert docked["x"] >= chart["x"] + chart["width"] - 1 or docked["y"] >= chart["y"] + chart["height"] - 1
+    card.get_by_role("button", name="tug").click()
+    lab.python("send(4.06, 52.05); send(4.2, 52.05)")
+    card.get_by_label("Field to chart").select_option("x")
+    until(
+        lambda: card.get_by_role("img", name="x over time").locator("text").all_text_contents()[:2] == ["4.05", "4.2"]
+    )
+    until(lambda: "exit yard" in card.get_by_role("region", name="Recent transitions").inner_text())
+    card.get_by_role("button", name="Close the card").click()
+    card.wait_for(state="hidden")
+
+
+def test_a_known_point_falls_on_its_pixel_of_a_tile(lab):
+    """At zoom 12 the point is the corner of four tiles, of which the one to its south-east is red."""
+    column, row = 2094, 1352
+
+    async def tile(request):
+        color = "red" if request.path == f"/12/{column}/{row}" else "white"
+        picture = f'<svg xmlns="http://www.w3.org/2000/svg" width="256" height="256" style="background: {color}"/>'
+        return web.Response(text=picture, content_type="image/svg+xml")
+
+    x, y = column / 4096 * 360 - 180, math.degrees(math.atan(math.sinh(math.pi * (1 - row / 2048))))
+    with web_server(tile) as url:
+        tiles = f"__import__('ipyleaflet').TileLayer(url='{url}/{{z}}/{{x}}/{{y}}')"
+        options = f"layers=[{tiles}], center=({y} + .01, {x} - .02), zoom=12"
+        lab.run(f"chart = gw.LiveMap(service, {options})\nsend({x}, {y})\nchart")
+        red = lab.page.locator(f"img.leaflet-tile-loaded[src$='/12/{column}/{row}']")
+        red.wait_for()
+
+        def miss():
+            dot, corner = lab.ink("tracks"), red.bounding_box()
+            return math.dist((dot["x"], dot["y"]), (corner["x"], corner["y"])) if dot else math.inf
+
+        until(lambda: miss() < 1)
+
+
+def test_a_tab_that_is_reloaded_on_a_slow_machine_shows_the_positions(lab):
+    devtools = lab.page.context.new_cdp_session(lab.page)
+    # The browser is slowed from the first widget on. anywidget's two seconds for a module are made to run out too.
+    lab.page.expose_function("slowDown", lambda: devtools.send("Emulation.setCPUThrottlingRate", {"rate": 16}))
+    lab.page.add_init_script("""{
+        const timeout = AbortSignal.timeout.bind(AbortSignal);
+        AbortSignal.timeout = (ms) => (ms === 2000 ? ((window.slowed ??= slowDown()), timeout(0)) : timeout(ms));
+    }""")
+    lab.command("docmanager:save")
+    lab.page.reload()
+    try:
+        lab.page.locator(".gsz-legend", has_text="boat").wait_for(timeout=200_000)
+    finally:
+        devtools.send("Emulation.setCPUThrottlingRate", {"rate": 1})
+    assert [error for error in lab.errors if "Failed to initialize model" in error]
+    lab.errors.clear()
+    lab.wait_for_kernel()
+    lab.python("send(4.02, 52.02)")
+    until(lambda: shows_boat_at(lab, 4.02, 52.02))

@@ -5,16 +5,15 @@ import json
 import threading
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 import geostreamz as gs
 import geostreamz_widgets as gw
 from geostreamz.extension import Held
-from geostreamz_widgets.shared import timer
 from tests.scenes import FIX, boxes, fix, live, stored, until
 from tests.steps.examples import EXAMPLES
-from tests.widgets.parts import open_widgets, panel_of
+from tests.widgets.designer.driver import DesignerDriver
+from tests.widgets.parts import open_widgets
 
 PLUG_IN = '''
 from typing import ClassVar, Literal
@@ -34,55 +33,6 @@ class Signed(gs.steps.Filter):
 '''
 
 
-class DesignerDriver:
-    """A Designer, and the browser's part."""
-
-    def __init__(self, service):
-        self.designer = gw.Designer(service)
-
-    def see(self):
-        return json.loads(json.dumps(panel_of(self.designer).snapshot().content))
-
-    def say(self, do=None, on=None, **more):
-        if on:
-            more["key"] = next(node["key"] for node in self.see()["graph"]["nodes"] if node["name"] == on)
-        panel_of(self.designer).receive({"do": do, **more})
-        return self.see()
-
-    def add(self, kind, type, **values):
-        now = self.say("add", kind=kind, type=type)
-        for option, value in values.items():
-            now = self.say("set", now["form"]["name"], option=option, value=value)
-        return now
-
-    def pane(self, name, tab):
-        self.say("select", name)
-        self.say("tab", tab=tab)
-        return until(lambda: (pane := self.see()["pane"]) and not pane.get("busy") and pane)
-
-    def column(self, name, tab, column):
-        table = self.pane(name, tab)["table"]
-        return [row[table["columns"].index(column)] for row in table["rows"]]
-
-    def press(self, command):
-        self.say(command=command)
-        return until(lambda: (now := self.see()) and not now["doing"] and now)
-
-    @property
-    def links(self):
-        return {name: list(map(str, logical.links)) for name, logical in self.designer.value.description.items()}
-
-
-@pytest.fixture
-def driver(service, folder, monkeypatch):
-    monkeypatch.setattr(timer, "add", lambda *_, **__: None)
-    rows = [{"id": "a", "time": f"2024-01-01T00:00:0{n}", "lon": 0.5 + n, "lat": 0.5, "n": n} for n in range(4)]
-    pd.DataFrame(rows).to_csv("fixes.csv", index=False)
-    driver = DesignerDriver(service)
-    yield driver
-    driver.designer.close()
-
-
 def test_a_service_is_built_previewed_run_and_saved(driver, service):
     assert "Add an input" in driver.press("start")["refused"][""]
     now = driver.add("input", "file", path="fix")
@@ -97,12 +47,12 @@ def test_a_service_is_built_previewed_run_and_saved(driver, service):
     driver.press("start")
     assert service.wait(30)
     assert driver.column("filter", "out", "n") == list("32")
-    assert driver.see()["counts"]["file_output"] == [2, 0]
+    assert driver.see()["counts"]["file_output"] == [2, 0, 0, 0]
     assert driver.say("tab", tab="python")["python"]["code"] == driver.designer.python
 
     assert ".yaml" in driver.say("save", path="fixes.csv")["refused"][""]
     Path("mine.yaml").write_text("mine")
-    assert driver.say("save", path="mine.yaml")["saving"]["confirm"]
+    assert driver.say("save", path="mine.yaml")["answer"]["confirm"]
     assert Path("mine.yaml").read_text() == "mine"
     driver.say("save", path="mine.yaml", replace=True)
     assert list(gs.Service.load("mine.yaml").description) == list(driver.links)
@@ -191,7 +141,7 @@ def test_cells_and_the_graph_follow_each_other(driver, service):
 def test_undo_brings_a_design_back_after_its_cell_is_run_again(driver, service):
     driver.add("input", "file", path="fixes.csv")
     driver.designer.close()
-    again = DesignerDriver(service.name)
+    again = DesignerDriver(gs.Service(service.name))
     assert again.links == {}
     again.say("undo")
     assert again.links == {"file_input": []}

@@ -67,7 +67,7 @@ def test_the_graph_and_the_form_by_mouse_and_by_keyboard(lab):
     reads("last", "some")
     face("some").focus()
     keyboard.press("Delete")
-    reads("last")
+    reads("last", "rows")
     keyboard.type("dd")  # in a notebook this would delete the cell
     keyboard.press("Control+z")
     reads("last", "some")

@@ -289,3 +289,41 @@ def test_a_time_of_day_and_a_guarded_code_outlast_an_edit(make, tmp_path):
     change(editor, "time", name="clock", column="time")
     assert (editor.value["date"].time_of_day, editor.value["squawk"].leading_zeros) == ("time", False)
     assert "2025-04-03 10:30:00" in str(shown(editor))
+
+
+def test_a_member_takes_a_role_and_goes_on_reading_its_key_under_a_new_name(make, tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"id": "a", "at": {"e": 4.5, "n": 52.5}, "legs": [{"km": 2}]}\n')
+    editor = make(path)
+
+    def change(form):
+        east, north = row(form, "at")["members"]
+        east |= {"name": "east", "column": "e"}
+        row(form, "legs")["members"][0] |= {"name": "length", "column": "km"}
+        form |= {"geometry": "xy", "x": east["id"], "y": north["id"]}
+
+    edit(editor, change)
+    assert (editor.value.geometry_fields, shown(editor)["problems"]) == (("at.east", "at.n"), {})
+    assert shown(editor)["rows"]["rows"][0][1].startswith("east: 4.5")
+    (event,) = gs.Service("nested").input(gs.inputs.File(path), editor.value).preview().to_dict("records")
+    assert (event["at"], event["at.east"], event["legs"]) == ({"east": 4.5, "n": 52.5}, 4.5, [{"length": 2}])
+    editor.value = before = editor.value
+    assert ([field["name"] for field in shown(editor)["draft"]["fields"]], editor.value) == (
+        ["id", "at", "legs"],
+        before,
+    )
+
+
+@pytest.mark.parametrize("codes", ["-99,9", "-99,9, 511", '"-99,9",511', "511; -99,9"])
+def test_a_null_code_with_a_decimal_comma_is_one_code(make, tmp_path, codes):
+    (path := tmp_path / "a.csv").write_text("id;depth\na;9\nb;-99,9\nc;1,5\n")
+    editor = make(path)
+    edit(editor, lambda form: row(form, "depth").update(nulls=codes))
+    assert [depth for _, depth in shown(editor)["rows"]["rows"]] == ["9", "", "1.5"]
+    editor.value = before = editor.value
+    assert editor.value == before
+
+
+def test_a_change_of_encoding_keeps_the_formats_other_options(make, buses):
+    editor = make(buses, format=gs.formats.Csv(header=False, columns=list("abcde")))
+    editor.receive({"format": shown(editor)["sample"]["format"] | {"encoding": "cp1252"}})
+    assert (editor.format.header, editor.format.encoding) == (False, "cp1252")

@@ -180,3 +180,17 @@ def test_a_wrong_argument_is_refused(make, ships):
         make(ships, VESSEL, fields={"nam": "VesselName"})
     with pytest.raises(gs.Error, match="a flow, a stream or a definition"):
         make("ships.csv")
+
+
+def test_metres_in_degrees_are_rejected_and_a_bare_year_is_no_date(make, ships):
+    target = gs.Definition(fields={"x": "double", "y": "double", "on": "date"}, geometry={"x": "x", "y": "y"})
+    mapper = make(ships, target, fields={"x": "SOG * 100000", "y": "SOG"})
+    assert (shown(mapper)["rejected"], shown(mapper)["rejects"]["rows"][0][0]) == (
+        2,
+        "x: the longitude 400000 is beyond 180.",
+    )
+    take(mapper, "on", "constant", "2025")
+    assert mapper.value is None
+    assert "such as 2025-01-01" in json.dumps(shown(mapper)["rows"])
+    moved = ships.map_fields({"x": "SOG", "y": "SOG"}, to=target).calculate({"y": "y * 21"})
+    assert moved.preview()["y"].tolist() == [84]

@@ -6,7 +6,7 @@ import pytest
 import geostreamz as gs
 import geostreamz_widgets as gw
 from tests.scenes import until
-from tests.widgets.designer.test_designer import DesignerDriver
+from tests.widgets.designer.driver import DesignerDriver
 
 VANS = gs.inputs.Movers(count=3, area=[4, 52, 5, 53])
 
@@ -156,3 +156,29 @@ def test_an_editor_that_is_slow_to_open_sends_nothing_until_it_has_a_draft():
     until(lambda: sent)
     other.close(), slow.close()
     assert all("draft" in content for content in sent)
+
+
+def test_start_runs_what_is_shown_and_a_pause_is_told_with_the_true_rate(make, service):
+    panel = make(service.input(gs.inputs.Generator(fields={"n": "1"}, pause="200ms"), name="made"))
+    edit(panel, [("n", "2")])
+    panel.receive({"run": "start"})
+    until(lambda: shown(panel)["note"] == "Started." and len(service.latest("made")))
+    assert (set(service.latest("made")["n"]), shown(panel)["live"]["paused"]) == ({2}, None)
+    panel.receive({"rate": 50})
+    assert shown(panel)["live"]["paused"] == {"rate": pytest.approx(1 / 0.22), "pause": "200ms"}
+    until(lambda: not shown(panel)["applying"])
+    panel.receive({"run": "stop"})
+    until(lambda: service.status == "stopped")
+
+
+def test_a_changed_expression_goes_on_after_the_earlier_rows(make, service):
+    flow = service.input(gs.inputs.Generator(fields={"n": "event_number()", "v": "1"}, rate=200), name="made")
+    kept, panel = flow.output(gs.outputs.Memory(last=100_000)), make(flow)
+    service.start()
+    for value, expression in [(2, "last(0) + 2"), (-1, "-1")]:
+        until(lambda: len(kept.to_pandas()) > 9)
+        edit(panel, [("n", "event_number()"), ("v", expression)])
+        panel.receive({"apply": True})
+        until(lambda value=value: not shown(panel)["applying"] and kept.to_pandas()["v"].iloc[-1] / value >= 1)
+    rows = kept.to_pandas()
+    assert (rows["n"].tolist(), rows["v"][0]) == (list(range(1, len(rows) + 1)), 1)

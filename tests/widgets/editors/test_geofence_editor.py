@@ -204,7 +204,7 @@ def test_the_time_range_of_a_fence_is_set_cleared_and_undone(surveyed):
     assert limit("active_from", "2026-07-04T20:00-04:00") == (["2026-07-05 00:00:00", ""], "")
     both = ["2026-07-05 00:00:00", "2026-07-05 03:00:00"]
     assert limit("active_until", "2026-07-05 03:00") == (both, "")
-    for wrong, reason in {"soon": "'soon'", "2020-01-01": "before its active_from"}.items():
+    for wrong, reason in {"soon": "'soon'", "2020-01-01": "before its From"}.items():
         kept, problem = limit("active_until", wrong)
         assert (kept, reason in problem) == (both, True)
     assert limit("active_from", " ") == (["", both[1]], "")
@@ -212,4 +212,59 @@ def test_the_time_range_of_a_fence_is_set_cleared_and_undone(surveyed):
     assert "active_until" in editor.python
     do(editor, "undo")
     assert list(do(editor, "undo")["selected"]["limits"].values()) == ["", ""]
+    editor.close()
+
+
+def test_a_drag_that_began_under_the_old_name_holds_and_undo_takes_back_only_the_shape():
+    editor = gw.GeofenceEditor()
+    key = do(editor, "draw", shape=TRIANGLE)["selected"]["key"]
+    drawn = editor.value["fence 1"].shape
+    do(editor, "rename", key=key, name="quay", category="fences")
+    assert "problem" not in do(editor, "reshape", key=key, shape={"circle": [4, 52, 50]})["answer"]
+    editor.value.change("quay", depth=7)
+    do(editor, "undo")
+    assert everything(editor.value) == {("fences", "quay"): (drawn.wkb, {"depth": 7}, None)}
+    editor.close()
+
+
+def test_attributes_are_edited_and_searched(surveyed):
+    editor, quay = gw.GeofenceEditor(surveyed), ["port", "quay"]
+    for name, text in [("depth", "12.5"), ("code", "007"), ("owner", "12")]:
+        do(editor, "attribute", key=quay, name=name, text=text)
+    assert dict(surveyed["quay"].attributes) == {"depth": 12.5, "owner": "12", "code": "007"}
+    assert "cannot hold 'deep'" in do(editor, "attribute", key=quay, name="depth", text="deep")["answer"]["problem"]
+    assert "2025-01-01" in do(editor, "limit", key=quay, about="active_from", time="2025")["answer"]["problem"]
+    found = [[row[1] for row in do(editor, "search", text=text)["rows"]] for text in ("007", "Depth = 3", "depth=12")]
+    assert found == [["quay"], ["islands"], []]
+    do(editor, "undo")
+    assert surveyed["quay"].attributes["owner"] == "city"
+    editor.close()
+
+
+def test_drawn_fences_are_marked_offered_after_a_restart_and_forgotten_once_saved():
+    editor = gw.GeofenceEditor()
+    assert do(editor, "draw", shape={"circle": [4, 52, 50]})["unsaved"]
+    drawn = everything(editor.value)
+    editor.close()
+    editor = gw.GeofenceEditor()
+    assert do(editor, "search", text="")["offer"]
+    assert (do(editor, "restore")["offer"], everything(editor.value)) == ("", drawn)
+    assert not do(editor, "save", path="drawn.geojson")["unsaved"]
+    editor.close()
+    editor = gw.GeofenceEditor("drawn.geojson")
+    assert do(editor, "search", text="")["offer"] == ""
+    assert "done" in do(editor, "save", path="drawn.geojson")["answer"]
+    gs.Geofences().save("drawn.geojson")
+    assert "changed by another program" in do(editor, "save", path="drawn.geojson")["answer"]["problem"]
+    editor.close()
+
+
+def test_an_import_says_what_it_joined_and_converted(real_data):
+    editor, file = gw.GeofenceEditor(), {"path": str(real_data / "fences/nyc_taxi_zones.zip")}
+    assert "263 give 260" in do(editor, "import", **file, options={"name": "zone"})["answer"]["done"]
+    assert editor.value.crs == "EPSG:2263"
+    editor.close()
+    editor = gw.GeofenceEditor(gs.Geofences([shapely.box(0, 0, 1, 1)]))
+    done = do(editor, "import", **file, options={"name": "OBJECTID"})["answer"]["done"]
+    assert done.startswith("Imported 263 fences. They were converted from EPSG:2263 to EPSG:4326")
     editor.close()

@@ -161,6 +161,27 @@ def test_the_map_finds_follows_fits_and_switches_layers(lab):
     until(lambda: centred_on(2.1) and lab.ink("paths"))
     lab.page.get_by_role("button", name="Fit to data").click()
     until(lambda: centred_on(1.05))
+    lab.page.locator(".gsz-legend").get_by_text("Legend").click()
     lab.page.locator(".gsz-legend").get_by_role("checkbox").first.uncheck()
     until(lambda: not lab.ink("tracks") and not lab.ink("paths"))
     assert lab.page.evaluate("window.hacked") is None
+
+
+def test_a_name_and_a_drag_both_hold_and_attributes_and_dates_are_set(lab):
+    page = lab.page
+    draw(lab, "Rectangle", (-80, -60), (80, 60))
+    until(lambda: page.evaluate("document.activeElement.value") == "fence 1")
+    page.keyboard.type("quay")
+    before = lab.python(value="zones['fence 1'].shape.area")
+    page.mouse.move(*at(lab, 80, 60))
+    page.mouse.down()
+    page.mouse.move(*at(lab, 160, 120), steps=2)
+    page.mouse.up()
+    until(lambda: lab.python(value="'quay' in zones and zones['quay'].shape.area") > 2 * before)
+    page.get_by_label("Choose when it begins").fill("2026-07-04T20:00")
+    page.get_by_label("New attribute's name").fill("depth")
+    page.get_by_label("New attribute's value").fill("12")
+    page.get_by_role("button", name="Add the attribute").click()
+    attributes = "{name: str(value) for name, value in zones['quay'].attributes.items()}"
+    until(lambda: lab.python(value=attributes) == {"active_from": "2026-07-04 20:00:00+00:00", "depth": "12"})
+    page.locator(".gsz-flag", has_text="Not saved").wait_for()

@@ -1,6 +1,7 @@
 """A service's status, clock and progress, and the buttons that start, pause and stop it."""
 
 import contextlib
+import math
 import threading
 from typing import Any
 
@@ -11,8 +12,9 @@ from geostreamz.extension import AnyService, Description, LogicalNode, Pipeline
 from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.shared import assets, texts
 from geostreamz_widgets.shared.panel import Panel, Snapshot
+from geostreamz_widgets.shared.starter import Starter
 
-_COMMANDS = ("start", "pause", "resume", "stop")
+_COMMANDS = ("start", "send", "pause", "resume", "stop", "reset")
 
 
 class Controls(Panel):
@@ -25,7 +27,8 @@ class Controls(Panel):
     def __init__(self, service: gs.Service, **traits: Any) -> None:
         self._service = service
         self._doing: str | None = None
-        self._refusal: tuple[str, Description] | None = None
+        self._refusal: tuple[str, Description, Description] | None = None
+        self._starter = Starter()
         super().__init__(**traits)
 
     def receive(self, message: dict[str, Any]) -> None:
@@ -44,27 +47,40 @@ class Controls(Panel):
         service, refusal = self._service, self._refusal
         doing, status, stats = self._doing, service.status, service.stats()
         head = _header(service, status, stats)
-        if refusal and refusal[1] is service.started:  # a later start from a cell makes it history
+        # An edit, or a later start from a cell, makes it history.
+        if refusal and refusal[1] is service.started and refusal[2] is service.newest.description:
             head["errors"].insert(0, refusal[0])
         timed = [name for name, logical in service.started.items() if _has_stored_times(logical)]
         speeds = stats.loc[stats.index.isin(timed) & stats["asked_rate"].isna(), "speed"]
+        if status not in ("running", "paused", "failing"):  # the next start has the inputs' own speeds
+            coming = [service.newest.description.get(name) for name in speeds.index]
+            speeds = pd.Series([logical and getattr(logical.element, "speed", None) for logical in coming], dtype=float)
         speed = float(speeds.min()) if speeds.notna().any() else None
         return Snapshot(head | {"doing": doing, "replays": len(speeds) > 0, "speed": speed})
 
+    def close(self) -> None:
+        if self.comm:
+            self._starter.close()
+        super().close()
+
     def _do(self, command: str) -> None:
+        service = self._service.newest
         try:
-            service = self._service.newest
-            if command == "start" and service.status in ("running", "paused", "failing", "scheduled"):
-                service.start(send=service.sending)  # Apply must not silence a service that a cell has told to send
-            elif command == "start":
-                service.start(**service.started_with)
+            if command in ("start", "send"):
+                self._starter.start(service, self._unread_inputs(), send=command == "send")
             else:
                 getattr(service, command)()
+            if command == "stop":
+                self._starter.close()
         except Exception as error:  # noqa: BLE001 - no cell is there to show it
-            self._refusal = f"Could not {command}: {texts.reason(error)}", self._service.started
+            self._refusal = f"Could not {command}: {texts.reason(error)}", service.started, service.description
         finally:
             self._doing = None
             self.hurry()
+
+    def _unread_inputs(self) -> list[str]:
+        """Return the inputs to run though no output reads them."""
+        return []
 
 
 class Header(Panel):
@@ -91,7 +107,9 @@ def _has_stored_times(logical: LogicalNode) -> bool:
 def _header(service: AnyService | RemoteCache, status: str, stats: pd.DataFrame) -> dict[str, Any]:
     clocks, progress = stats["clock"].dropna(), stats["progress"].dropna()
     errors = [service.error] if service.error else []
-    errors += [f"{element}: {error}" for element, error in stats["error"].dropna().items()]
+    for element, error in stats["error"].dropna().items():
+        seconds = stats["retry_seconds"][element]
+        errors.append(f"{element}: {error}" + ("" if pd.isna(seconds) else f" Next try in {math.ceil(seconds)} s."))
     workers = None
     if status in ("running", "paused", "failing") and not isinstance(service, Pipeline) and len(service.scaling()):
         workers = len(service.workers())
@@ -105,5 +123,6 @@ def _header(service: AnyService | RemoteCache, status: str, stats: pd.DataFrame)
         "blocked": bool((stats["health"] == "blocked").any()),
         "clock": texts.as_text(clocks.max()) if len(clocks) else "",
         "progress": float(progress.min()) if len(progress) else None,
-        "errors": errors,
+        "withheld": int(stats["withheld"].sum()) if "withheld" in stats else 0,
+        "errors": list(map(texts.for_a_form, errors)),
     }

@@ -16,7 +16,7 @@ _ROWS = 20
 _COUNTS = ["in", "accepted", "filtered", "late", "rejected", "out", "queued"]
 _COMMON = {"kind", "type", "rate", "seconds", "p50_ms", "p95_ms", "p99_ms", "health", "quiet_seconds", "speed"}
 _COMMON |= {"asked_rate", "progress", "clock", "table_age", "error", "last_error", "lag_events", "lag_seconds"}
-_COMMON |= set(_COUNTS)
+_COMMON |= {"retry_seconds", *_COUNTS}
 
 
 class Details(Panel):
@@ -63,7 +63,7 @@ class Details(Panel):
                 "workers": _workers(pd.DataFrame() if isinstance(service, Pipeline) else service.scaling()),
                 "notices": {
                     "columns": ["Newest first"],
-                    "rows": [[notice] for notice in service.notices()[: -_ROWS - 1 : -1]],
+                    "rows": [[texts.for_a_form(notice)] for notice in service.notices()[: -_ROWS - 1 : -1]],
                 },
             }
         )
@@ -78,7 +78,9 @@ class Details(Panel):
         return self._service.latest(name)[::-1].head(_ROWS) if name and name in stats.index else pd.DataFrame()
 
     def _rejects(self) -> pd.DataFrame:
-        return self._service.rejects(last=_ROWS)[["element", "reason", "position", "record"]][::-1]
+        return self._service.rejects(last=_ROWS, with_time=True)[["element", "reason", "time", "position", "record"]][
+            ::-1
+        ]
 
 
 def _counts(stats: pd.DataFrame) -> dict[str, Any]:

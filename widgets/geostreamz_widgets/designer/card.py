@@ -1,14 +1,21 @@
 """An element as the Designer holds it, whether or not its form is complete."""
 
+import builtins
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import geostreamz as gs
-from geostreamz.extension import Element, FormError, Held, Kind, Link, LogicalNode
+from geostreamz.extension import Element, FileEntry, FormError, Held, Kind, Link, LogicalNode
 
 _keys = itertools.count(1)
+
+
+class Unconverted(Element):
+    """An element that was not converted. Give it a type, and it keeps its links."""
+
+    type: Literal["unconverted"] = "unconverted"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +40,10 @@ class Card:
     guessed: bool = False
     """Whether the Designer inferred the definition, which then follows the input's source."""
     named: bool = True
+    reason: str = ""
+    """Why the file that it came from could not make it an element. It is none until the user has seen to it."""
+    place: tuple[float, float] | None = None
+    """Where the user has put its box."""
 
     @classmethod
     def of(cls, logical: LogicalNode) -> "Card":
@@ -40,6 +51,14 @@ class Card:
         element = logical.element
         card = cls(logical.name, logical.kind, type(element), logical.sources, base=element, element=element)
         return replace(card, definition=logical.definition, named=logical.named)
+
+    @classmethod
+    def of_entry(cls, entry: FileEntry) -> "Card":
+        """Return the card of an entry of a service file."""
+        card = cls(entry.name, entry.kind, entry.model or Unconverted, base=entry.element, typed=entry.form)
+        sources = {port or card.input_ports[0]: tuple(links) for port, links in entry.links.items()}
+        element = None if entry.reason else entry.element
+        return replace(card, sources=sources, element=element, definition=entry.definition, reason=entry.reason)
 
     @property
     def type(self) -> str:
@@ -81,6 +100,8 @@ class Card:
             for name, value in {**self.typed, **changes}.items()
             if not (value == "" and isinstance(before.get(name), Held))
         }
+        if self.reason:
+            return replace(self, typed=typed)
         try:
             element = gs.catalog.from_form(self.model, typed, self.base)
         except FormError as error:
@@ -102,6 +123,34 @@ class Card:
         except (gs.Error, OSError) as error:
             return replace(self, typed=typed, mistakes={self.model.positional or "": str(error)})
 
+    def retyped(self, model: builtins.type[Element]) -> "Card":
+        """Return the card as another type, with its links, and those of its options that the two have in common."""
+        known, values = {(option.name, option.kind) for option in gs.catalog.options_of(model)}, self.values
+        typed = {
+            option.name: value
+            for option in gs.catalog.options_of(self.model)
+            if (option.name, option.kind) in known
+            and (value := values[option.name]) != option.default
+            and not isinstance(value, Held)
+        }
+        card = replace(self, model=model, base=None, typed=typed, element=None, reason="", sources={})
+        for port, links in self.sources.items():
+            own = port if port in card.input_ports else card.input_ports[0]
+            card = replace(card, sources={**card.sources, own: (*card.sources.get(own, ()), *links)})
+        return card.filled({})
+
+    def copied(self, name: str) -> "Card":
+        """Return another card like it, which reads the same."""
+        return replace(self, name=name, key=next(_keys), place=None, named=True)
+
+    def with_links(self, swap: Callable[[Link], Iterable[Link]]) -> "Card":
+        """Return the card with those links in the place of each."""
+        sources = {
+            port: tuple(dict.fromkeys(new for link in links for new in swap(link)))
+            for port, links in self.sources.items()
+        }
+        return replace(self, sources={port: links for port, links in sources.items() if links})
+
     def reading(self, port: str, links: tuple[Link, ...]) -> "Card":
         """Return the card with these links at a port."""
         card = replace(self, sources={**self.sources, port: links})
@@ -109,8 +158,4 @@ class Card:
 
     def relinked(self, names: Mapping[str, str]) -> "Card":
         """Return the card with each link under its new name, and without those to what `names` leaves out."""
-        sources = {
-            port: tuple(Link(names[link.name], link.port) for link in links if link.name in names)
-            for port, links in self.sources.items()
-        }
-        return replace(self, sources={port: links for port, links in sources.items() if links})
+        return self.with_links(lambda link: [Link(names[link.name], link.port)] if link.name in names else [])

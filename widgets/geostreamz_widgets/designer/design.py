@@ -2,6 +2,7 @@
 
 import graphlib
 import itertools
+import re
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -9,10 +10,11 @@ from typing import Any
 
 import geostreamz as gs
 from geostreamz.extension import Description, Kind, Link, LogicalNode, check_name
-from geostreamz_widgets.designer.card import Card
+from geostreamz_widgets.designer.card import Card, Unconverted
 
 Cards = Mapping[str, Card]
 _MOST_UNDOS = 200
+_SET_ASIDE = ("rejects", "late")
 _IN_A_CELL = object()
 _histories: dict[str, tuple[deque[Cards], Cards]] = {}
 """By the service's name, so that Undo brings a design back after its cell is run again."""
@@ -52,22 +54,39 @@ class Design:
             cards |= {name: card for name, card in self.cards.items() if not card.element and name not in cards}
         names = {name: name for name in cards}
         self.service, self._written = service, description
-        self._record(_in_order(card.relinked(names) for card in cards.values()), _IN_A_CELL)
+        self._record(in_order(card.relinked(names) for card in cards.values()), _IN_A_CELL)
 
     def card(self, key: int | None) -> Card | None:
         """Return the card with this key, if it is still there."""
         return next((card for card in self.cards.values() if card.key == key), None)
 
+    def load(self, cards: Iterable[Card]) -> None:
+        """Have these cards in place of all."""
+        self._record(self._write(cards), None)
+
     def add(self, kind: Kind, type_name: str, after: Card | None) -> Card:
         """Add an element that reads `after`, or what that reads if it is an output."""
-        stem = type_name if kind == "step" else f"{type_name}_{kind}"
-        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-        card = Card(next(name for name in names if name not in self.cards), kind, gs.catalog.model_for(kind, type_name))
-        if after and card.input_ports:
-            links = after.links if after.kind == "output" else [Link(after.name, self.outlets(after)[0])]
-            card = replace(card, sources={card.input_ports[0]: tuple(links)} if links else {})
-        self.put(card.filled({}))
+        links = (
+            [] if not after else after.links if after.kind == "output" else [Link(after.name, self.outlets(after)[0])]
+        )
+        self.put(card := self._new(kind, type_name, links))
         return card
+
+    def insert(self, type_name: str, link: Link, reader: Card, port: str) -> Card:
+        """Add a step between a card and one of the links that it reads."""
+        card = self._new("step", type_name, [link])
+        links = tuple(Link(card.name) if old == link else old for old in reader.sources.get(port, ()))
+        self.load({**self.cards, card.name: card, reader.name: reader.reading(port, links)}.values())
+        return card
+
+    def copy(self, card: Card) -> Card:
+        """Add a card like this one."""
+        self.put(copy := card.copied(self._free_name(re.sub(r"_\d+$", "", card.name))))
+        return copy
+
+    def move(self, places: Mapping[int, tuple[float, float]]) -> None:
+        """Put the boxes at these places, by key. Those with none are laid out."""
+        self._record({name: replace(card, place=places.get(card.key)) for name, card in self.cards.items()}, None)
 
     def put(self, card: Card, edit: object = None) -> None:
         """Put a card in the place of the one with its name. A run of the same `edit` is undone as one."""
@@ -76,13 +95,29 @@ class Design:
     def fill(self, card: Card, option: str, value: Any) -> None:
         """Set an option. A run of typing in one box is undone as one."""
         typing = isinstance(value, str | list)
-        self.put(card.filled({option: value}), (card.key, option) if typing else None)
+        new = (card if card.model is Unconverted else replace(card, reason="")).filled({option: value})
+        ports = _renamed_branches(card, new)
+        cards = {name: other.with_links(lambda link: [ports.get(link, link)]) for name, other in self.cards.items()}
+        self._record(
+            self._write({**(cards if ports else self.cards), card.name: new}.values()),
+            (card.key, option) if typing else None,
+        )
 
-    def connect(self, link: Link, card: Card, port: str) -> None:
-        """Have a card read `link` too."""
-        links = card.sources.get(port, ())
+    def connect(self, link: Link, card: Card, port: str) -> Link | None:
+        """Have a card read `link` too. If that carries on the rows of a link that it has, it takes that one's place.
+
+        Return the link that was replaced, whose rows would otherwise come twice.
+        """
+        links, replaced = card.sources.get(port, ()), self._same_rows(link)
+        while replaced and replaced not in links:
+            replaced = self._same_rows(replaced)
         if link not in links:
-            self.put(card.reading(port, (*links, link)))
+            self.put(
+                card.reading(
+                    port, tuple(link if old == replaced else old for old in links) if replaced else (*links, link)
+                )
+            )
+        return None if link in links else replaced
 
     def disconnect(self, link: Link, card: Card, port: str) -> None:
         """Have a card no longer read `link`."""
@@ -101,9 +136,13 @@ class Design:
         self._record(self._write(other.relinked(names) for other in cards.values()), None)
 
     def delete(self, card: Card) -> None:
-        """Remove a card and its links. What read it stays."""
-        names = {name: name for name in self.cards if name != card.name}
-        self._record(self._write(self.cards[name].relinked(names) for name in names), None)
+        """Remove a card. What read a step's rows reads what that step read."""
+        above = card.sources.get(card.input_ports[0], ()) if card.input_ports else ()
+
+        def bridged(link: Link) -> Iterable[Link]:
+            return [link] if link.name != card.name else () if link.port in _SET_ASIDE else above
+
+        self.load(other.with_links(bridged) for other in self.cards.values() if other is not card)
 
     def undo(self) -> None:
         """Go back by one edit, be it a cell's."""
@@ -155,16 +194,33 @@ class Design:
     def holding(self, kind: type) -> list[Any]:
         """Return each definition, or each collection of fences, that the cards hold, once."""
         values = (value for card in self.cards.values() for value in (card.definition, *card.values.values()))
-        return list({id(value): value for value in values if isinstance(value, kind)}.values())
+        held = [value for value in values if isinstance(value, kind)]
+        return [value for place, value in enumerate(held) if value not in held[:place]]
+
+    def _free_name(self, stem: str) -> str:
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        return next(name for name in names if name not in self.cards)
+
+    def _new(self, kind: Kind, type_name: str, links: list[Link]) -> Card:
+        name = self._free_name(type_name if kind == "step" else f"{type_name}_{kind}")
+        card = Card(name, kind, gs.catalog.model_for(kind, type_name))
+        return replace(card, sources={card.input_ports[0]: tuple(links)} if links and card.input_ports else {}).filled(
+            {}
+        )
+
+    def _same_rows(self, link: Link) -> Link | None:
+        """Return the one link whose rows a step works on to give those of `link`."""
+        links = self.cards[link.name].links
+        return links[0] if len(links) == 1 and link.port is None else None
 
     def _card_for(self, logical: LogicalNode) -> Card:
         card, written = self.cards.get(logical.name), self._written.get(logical.name)
         if card and written and written.element is logical.element and written == logical:
             return card
-        return replace(Card.of(logical), key=card.key) if card else Card.of(logical)
+        return replace(Card.of(logical), key=card.key, place=card.place) if card else Card.of(logical)
 
     def _write(self, cards: Iterable[Card]) -> Cards:
-        ordered = _in_order(cards)
+        ordered = in_order(cards)
         held = {name: name for name, card in ordered.items() if card.element}
         self.service.description = {
             name: LogicalNode(name, card.element, card.relinked(held).sources, card.definition, card.named)
@@ -185,11 +241,20 @@ class Design:
         _histories[self.service.name] = self.undos, cards
 
 
+def _renamed_branches(old: Card, new: Card) -> dict[Link, Link]:
+    """Return the new link of each branch of a choice whose name has been typed over."""
+    before, after = (
+        list(card.element.when) if isinstance(card.element, gs.steps.Choice) else [] for card in (old, new)
+    )
+    pairs = zip(before, after, strict=True) if len(before) == len(after) else ()
+    return {Link(old.name, was): Link(old.name, now) for was, now in pairs if was not in after and now not in before}
+
+
 def _comparable(cards: Cards) -> list[object]:
     return [(card.name, card.element, card.sources, card.definition) for card in cards.values()]
 
 
-def _in_order(cards: Iterable[Card]) -> Cards:
+def in_order(cards: Iterable[Card]) -> Cards:
     """Keep the order given, but put each card after those that it reads."""
     waiting = {card.name: card for card in cards}
     reads = {name: {link.name for link in card.links} for name, card in waiting.items()}

@@ -1,7 +1,7 @@
 """The rows that reach and leave an element: the run's latest, or else a preview."""
 
-import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -12,6 +12,7 @@ from geostreamz_widgets.designer.card import Card
 from geostreamz_widgets.designer.design import Design
 from geostreamz_widgets.editors.previews import RECORDS, kept_notices
 from geostreamz_widgets.shared import texts
+from geostreamz_widgets.shared.background import BackgroundValue
 
 _ROWS = 20
 
@@ -20,9 +21,7 @@ class RowPreviews:
     """The rows shown for a card. Previews are made in a thread, one at a time, so a slow file holds up no widget."""
 
     def __init__(self, on_ready: Callable[[], None]) -> None:
-        self._on_ready = on_ready
-        self._thread: threading.Thread | None = None
-        self._preview: tuple[object, dict[str, Any]] = None, {}
+        self._preview: BackgroundValue[dict[str, Any]] = BackgroundValue({}, on_ready)
 
     def of(self, design: Design, card: Card, side: str, port: str | None, *, may_call: bool) -> dict[str, Any]:
         """Return a `note` and perhaps a `table` for a card's ``in``, ``out`` or ``rejects``.
@@ -45,6 +44,8 @@ class RowPreviews:
         if _has_run(design, card):
             frame = _latest(design, card, side, port).tail(_ROWS)
             note = "The latest rows of the run, newest first." if len(frame) else "None in this run."
+            if side == "out" and len(held := (withheld := design.service.withheld())[withheld["element"] == card.name]):
+                frame, note = held[["message"]].tail(_ROWS), "What it would have sent, newest first. Nothing was sent."
             return {"note": note, "table": texts.as_table(frame[::-1])}
         if card.kind == "output" and side == "rejects":
             return {"note": "An output has rejects only once it has run."}
@@ -58,29 +59,28 @@ class RowPreviews:
             return {"note": "Rows show here once this element, and all that it reads, is connected and filled in."}
         if design.calls_function(link.name for link in links) and not may_call:
             return {"note": "A preview would call a function of yours, or a web service.", "ask": True}
-        wanted = (card, links, design.cards, [fences.current() for fences in design.holding(gs.Geofences)])
-        made, shown = self._preview
-        if made == wanted:
-            return shown
-        if self._thread is None:
-            self._thread = threading.Thread(
-                target=self._make, args=[wanted, flow], name="geostreamz preview", daemon=True
-            )
-            self._thread.start()
-        return {"note": "Making a preview…", "busy": True}
+        wanted = (links, design.service.description, [fences.current() for fences in design.holding(gs.Geofences)])
+        is_current, shown = self._preview.get((wanted, may_call and card), partial(_preview, flow))
+        return shown if is_current else {"note": "Making a preview…", "busy": True}
 
-    def _make(self, wanted: object, flow: gs.Flow) -> None:
-        try:
-            with kept_notices() as notices:
-                frame = flow.preview(RECORDS)
-            count = texts.counted(len(frame), "row")
-            note = " ".join([f"Preview: {count} from up to {RECORDS:,} records of each input.", *notices])
-            self._preview = wanted, {"note": note, "table": texts.as_table(frame.head(_ROWS))}
-        except Exception as error:  # noqa: BLE001 - no cell is there to show it
-            self._preview = wanted, {"note": f"There is no preview: {texts.reason(error)}"}
-        finally:
-            self._thread = None
-            self._on_ready()
+
+def _preview(flow: gs.Flow) -> dict[str, Any]:
+    try:
+        with kept_notices() as notices:
+            frame = flow.preview(RECORDS)
+    except Exception as error:  # noqa: BLE001 - no cell is there to show it
+        return {"note": f"There is no preview: {texts.reason(error)}"}
+    note = " ".join(
+        [f"Preview: {texts.counted(len(frame), 'row')} from up to {RECORDS:,} records of each input.", *notices]
+    )
+    return {"note": texts.for_a_form(note), "table": texts.as_table(frame.head(_ROWS))}
+
+
+def notices(service: gs.Service) -> dict[str, Any]:
+    """Return what the service has told the user."""
+    told = [[texts.for_a_form(notice)] for notice in service.notices()[: -_ROWS - 1 : -1]]
+    note = "What the service has told you, newest first." if told else "The service has had nothing to say."
+    return {"note": note, "table": {"columns": ["Notice"], "rows": told}}
 
 
 def fields(design: Design, card: Card) -> dict[str, Any]:
@@ -106,6 +106,8 @@ def _latest(design: Design, card: Card, side: str, port: str | None) -> pd.DataF
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
     if side == "out" and card.kind != "output":
         return service.latest(card.name, port or design.outlets(card)[0] or "out")
+    if side == "rejects":
+        return service.rejects(card.name, last=_ROWS, with_time=True).drop(columns="element")
     return service.latest(card.name, None if side == "out" else side)
 
 

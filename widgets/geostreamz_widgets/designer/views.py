@@ -6,10 +6,10 @@ from typing import Any
 import geostreamz as gs
 from geostreamz.extension import FormError, Held, Link, Option
 from geostreamz_widgets.designer import palette
-from geostreamz_widgets.designer.card import Card
+from geostreamz_widgets.designer.card import Card, Unconverted
+from geostreamz_widgets.designer.columns import columns_for
 from geostreamz_widgets.designer.design import Design
-from geostreamz_widgets.editors import paths
-from geostreamz_widgets.shared import texts
+from geostreamz_widgets.shared import paths, texts
 
 HOLDS: dict[str, type] = {"definition": gs.Definition, "geofences": gs.Geofences}
 _ABOUT_LINKS = ("nothing is connected", "it reads ", "merged flows", "a live input with no definition")
@@ -28,15 +28,18 @@ _EXAMPLES = {
 def graph(design: Design) -> dict[str, Any]:
     """Return the boxes and the links."""
     problems, nodes = design.service.problems(), []
+    read = design.upstream(name for name, card in design.cards.items() if card.kind == "output")
     for name, card in design.cards.items():
-        problem = str(FormError(card.mistakes)) or _problem(design, card, problems)
+        problem = texts.for_a_form(card.reason or str(FormError(card.mistakes)) or _problem(design, card, problems))
         nodes.append(
             {
                 "key": card.key,
                 "name": name,
                 "kind": card.kind,
                 "type": card.type,
-                "state": "unfinished" if not card.element else "problem" if problem else "",
+                "state": _state(card, problem),
+                "unread": name not in read,
+                "place": card.place,
                 "problem": problem,
                 "inlets": card.input_ports,
                 "optional": card.optional_ports,
@@ -52,11 +55,25 @@ def graph(design: Design) -> dict[str, Any]:
     return {"nodes": nodes, "links": links}
 
 
+def _state(card: Card, problem: str) -> str:
+    if card.reason or not card.element:
+        return "unconverted" if card.reason else "unfinished"
+    return "waiting" if problem.startswith("it reads ") else "problem" if problem else ""
+
+
+def counts(service: gs.Service) -> dict[str, list[int]]:
+    """Return each element's rows, rejects, late rows and withheld rows."""
+    stats = service.stats()
+    figures = stats.reindex(columns=["rejected", "late", "withheld"]).astype(float).fillna(0).astype(int)
+    figures.insert(0, "rows", stats["out"].astype(int))
+    return {str(name): row for name, row in zip(figures.index, figures.to_numpy().tolist(), strict=True)}
+
+
 def form(design: Design, card: Card, option_at_fault: Mapping[tuple[int, str], str]) -> dict[str, Any]:
     """Return a card's form. `option_at_fault` has the option whose change first led to each of a card's problems."""
     options, values = gs.catalog.options_of(card.model), card.values
     errors, maps = dict(card.mistakes), issubclass(card.model, gs.steps.MapFields)
-    if problem := _problem(design, card, design.service.problems()):
+    if not card.reason and (problem := _problem(design, card, design.service.problems())):
         place, _, reason = problem.partition(": ")
         if problem.startswith(_ABOUT_LINKS):
             errors[_beside(card, problem)] = problem
@@ -72,11 +89,12 @@ def form(design: Design, card: Card, option_at_fault: Mapping[tuple[int, str], s
     ]
     chief = card.model.positional if card.kind == "step" and not maps else None
     shown = [
-        _option(design, option, values[option.name])
+        _option(design, card, option, values[option.name])
         | {
             "leads": option.required or option.name == chief or option.name in card.optional_ports,
             "required": option.required or option.name in card.unsupplied,
             "example": _EXAMPLES.get((card.type, option.name), ""),
+            "isDate": (card.type, option.name) == ("generator", "start"),
             "noun": "branch" if issubclass(card.model, gs.steps.Choice) else "field",
         }
         for option in options
@@ -89,7 +107,9 @@ def form(design: Design, card: Card, option_at_fault: Mapping[tuple[int, str], s
         "summary": palette.summary(card.model),
         "options": sorted(shown, key=lambda option: (not option["leads"], option["name"] != chief)),
         "optional": card.optional_ports,
-        "errors": errors,
+        "errors": {place: texts.for_a_form(text) for place, text in errors.items()},
+        "reason": texts.for_a_form(card.reason),
+        "hasType": card.model is not Unconverted,
         "fields": list(incoming.definition.fields) if incoming and incoming.definition else [],
         "sources": {port: list(map(str, card.sources.get(port, ()))) for port in card.input_ports},
         "readable": readable,
@@ -133,7 +153,7 @@ def _beside(card: Card, problem: str) -> str:
     return next((f":from {port}" for port in others if f"port {port!r}" in problem), ":from")
 
 
-def _option(design: Design, option: Option, value: Any) -> dict[str, Any]:
+def _option(design: Design, card: Card, option: Option, value: Any) -> dict[str, Any]:
     shown: dict[str, Any] = {
         "name": option.name,
         "kind": option.kind,
@@ -144,8 +164,10 @@ def _option(design: Design, option: Option, value: Any) -> dict[str, Any]:
     }
     if option.kind in HOLDS:
         held = design.holding(HOLDS[option.kind])
-        place = next((str(place) for place, item in enumerate(held) if item is value), "")
+        place = str(held.index(value)) if value in held else ""
         return shown | {"choices": list(map(_label, held)), "value": place}
+    if (columns := columns_for(design, card, option.name)) is not None:
+        return shown | {"kind": "columns" if option.kind == "names" else "column", "choices": columns}
     if isinstance(value, Held):
         return shown | {"value": None, "default": f"Set in a cell: {value.label}"}
     return shown | {"choices": paths.suggestions(value or "")} if option.kind == "path" else shown

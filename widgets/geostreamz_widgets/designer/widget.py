@@ -1,12 +1,15 @@
 """The Designer as a notebook shows it: its panel, and under that the editor that is open."""
 
 from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import ipywidgets
 
 import geostreamz as gs
 from geostreamz.extension import cells
+from geostreamz_widgets.designer.design_file import SUFFIXES
 from geostreamz_widgets.designer.panel import DesignerPanel
 
 
@@ -16,7 +19,8 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
     Parameters
     ----------
     service
-        The service, or the name of a new one. The Designer follows the name when the service's cell is run again.
+        A service file, the name of a new service, or a service. The Designer follows the name when the service's
+        cell is run again. It keeps a draft of your work, which comes back after the kernel restarts.
 
     Examples
     --------
@@ -28,11 +32,11 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
 
     _parts: Sequence[Any] = ()
 
-    def __init__(self, service: gs.Service | str) -> None:
-        if not isinstance(service, gs.Service | str):
-            raise gs.Error(f"service should be a gs.Service, or a name for a new one, not {service!r:.80}.")
-        self._service = gs.Service(service) if isinstance(service, str) else service
-        self._panel = DesignerPanel(self._service)
+    def __init__(self, service: gs.Service | str | PathLike[str]) -> None:
+        if not isinstance(service, gs.Service | str | PathLike):
+            raise gs.Error(f"service should be a gs.Service, its file, or a name for a new one, not {service!r:.80}.")
+        is_file = isinstance(service, PathLike) or (isinstance(service, str) and service.lower().endswith(SUFFIXES))
+        self._panel = DesignerPanel(Path(service) if is_file else service)  # type: ignore[arg-type]
         super().__init__([self._panel, self._panel.editors.box])
         self.add_class("gsz-designer")
         self._parts = [self._panel, self._panel.editors, self._panel.editors.box, self._panel.editors.box.layout]
@@ -41,7 +45,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
     @property
     def value(self) -> gs.Service:
         """The service, with every edit made so far."""
-        return self._service.newest
+        return self._panel.design.service.newest
 
     @property
     def python(self) -> str:
@@ -50,7 +54,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
 
     @property
     def editor(self) -> Any:
-        """The `DefinitionEditor`, `FieldMapper` or `GeofenceEditor` that is open, or None."""
+        """The `DefinitionEditor`, `FieldMapper`, `GeofenceEditor` or `LiveMap` that is open, or None."""
         return self._panel.editors.widget
 
     def close(self) -> None:

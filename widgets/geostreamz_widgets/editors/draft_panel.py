@@ -13,6 +13,7 @@ from geostreamz_widgets.editors.apply_target import ApplyTarget
 from geostreamz_widgets.editors.previews import kept_notices
 from geostreamz_widgets.shared import texts, timer
 from geostreamz_widgets.shared.panel import Panel, Snapshot
+from geostreamz_widgets.shared.starter import Starter
 
 
 class DraftPanel(Panel):
@@ -34,6 +35,7 @@ class DraftPanel(Panel):
         self._generation = self._revision = 0
         self._outcome = {"note": "", "refusal": ""}
         self._publishing = self._starting = False
+        self._starter = Starter()
         super().__init__(**traits)
 
     @property
@@ -107,6 +109,16 @@ class DraftPanel(Panel):
             timer.add(self.refresh)
         return value
 
+    def close(self) -> None:
+        """Remove the widget from the page."""
+        if self.comm:
+            self._starter.close()
+        super().close()
+
+    def _unread_inputs(self) -> list[str]:
+        """Return the inputs to run though no output reads them."""
+        return []
+
     def _code(self, value: Any) -> str:
         return gs.to_python(value)
 
@@ -136,9 +148,9 @@ class DraftPanel(Panel):
         else:
             self._outcome = {"note": "Applied, from the next start.", "refusal": ""}
 
-    def _start(self, service: gs.Service) -> None:
-        with self._reporting("Applied to the running service."):
-            service.start(send=service.sending)
+    def _start(self, service: gs.Service, note: str = "Applied to the running service.") -> None:
+        with self._reporting(note):
+            self._starter.start(service, self._unread_inputs())
         self._starting = False
 
     @contextlib.contextmanager

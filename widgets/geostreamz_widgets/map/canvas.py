@@ -1,21 +1,25 @@
 """The part of a LiveMap that draws: snapshots of its layers, for static/map.js."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import traitlets
 
 import geostreamz as gs
-from geostreamz_widgets.map import event_shapes, mercator, track_search
+from geostreamz_widgets.map import cards, event_shapes, mercator, track_search
 from geostreamz_widgets.map.data.positions import Points
 from geostreamz_widgets.map.map_layer import MapLayer, with_distinct_colors
 from geostreamz_widgets.map.outlines import Outlines, Selection
-from geostreamz_widgets.shared import assets
+from geostreamz_widgets.shared import assets, texts
+from geostreamz_widgets.shared.background import BackgroundValue
 from geostreamz_widgets.shared.panel import Panel, Snapshot
 
 _MARK_SECONDS = 2.0  # for how long a transition is sent, so that a snapshot that is skipped loses none
 _FIT_SECONDS = 3.0
+_CARD_SECONDS = 1.0
 _KINDS = ("enter", "exit", "dwell", "cross")
 
 
@@ -23,7 +27,7 @@ class MapCanvas(Panel):
     """The panel that draws a map's layers. It sits in a control of the map, from where its module finds Leaflet."""
 
     _esm = assets.module("map/static/map.js")
-    _css = assets.styles("shared/static/parts.css", "map/static/map.css")
+    _css = assets.styles("shared/static/parts.css", "map/static/map.css", "map/static/card.css")
     seconds_between = 0.0
 
     map_id = traitlets.Unicode().tag(sync=True)
@@ -53,6 +57,8 @@ class MapCanvas(Panel):
         self._shaded = occupancy
         self._occupancy: tuple[object, bytes] = None, b""
         self._picked: list[int] | None = None
+        self._opened: tuple[Any, Callable[..., cards.Card]] | None = None  # what has a card, and what makes that
+        self._card: BackgroundValue[cards.Card] = BackgroundValue({}, self.hurry)
         self._sought = ""
         self._found: tuple[object, dict[str, Any]] = None, {}
         super().__init__(**traits)
@@ -84,6 +90,12 @@ class MapCanvas(Panel):
         match message:
             case {"pick": pick}:
                 self._picked = pick
+            case {"open": {"track": pick} as key, "chart": field}:
+                self._opened = key, partial(cards.of_track, pick=pick, field=field)
+            case {"open": {"fence": number} as key} if found := self._outlines.fence(number):
+                self._opened = key, partial(cards.of_fence, collection=found[0], alone=found[1])
+            case {"open": _}:
+                self._opened = None
             case {"touched": _}:
                 self.stop_fitting()
             case {"fit": _}:
@@ -114,6 +126,7 @@ class MapCanvas(Panel):
             "marks": [[mark.number, mark.kind, mark.place] for mark in recent],
             "marking": [kind for kind in _KINDS if any(kind in layer.data.kinds for layer in layers)],
             "status": next((layer.data.service.status for layer in layers if layer.visible), None),
+            "card": self._opened_card(layers, named, now),
             **self._find(named),
         }
         return Snapshot(content, [self._count(shown), *(buffer for snapshot in drawn for buffer in snapshot.buffers)])
@@ -140,6 +153,22 @@ class MapCanvas(Panel):
         if self._shaded and (state := (shown, self._outlines)) != self._occupancy[0]:
             self._occupancy = state, self._outlines.occupancy(shown).astype("<u4").tobytes()
         return self._occupancy[1]
+
+    def _opened_card(self, layers: list[MapLayer], named: track_search.Shown, now: float) -> cards.Card | None:
+        if (opened := self._opened) is None:
+            return None
+
+        def make() -> cards.Card:
+            try:
+                return {"key": opened[0], **opened[1](layers, named)}
+            except Exception as error:  # noqa: BLE001 - no cell is there to show it
+                return {
+                    "key": opened[0],
+                    "sections": [],
+                    "problem": f"The service cannot be asked: {texts.reason(error)}",
+                }
+
+        return self._card.get((opened, now // _CARD_SECONDS), make)[1] or None
 
     def _find(self, named: track_search.Shown) -> dict[str, Any]:
         picked, sought, following = self._picked, self._sought, self.following

@@ -18,6 +18,7 @@ Codes = NDArray[np.uint8]
 CLASSES = 10  # colours 0 to 9
 _OTHER, _MISSING, _FIRST_OF_RAMP, _FIRST_CHOSEN = 10, 11, 12, 17
 _STEPS = 5
+_MOST_NAMED = 50  # a field with more values is taken for an id, which a legend cannot explain
 
 
 class Ramp:
@@ -78,21 +79,24 @@ class Colors:
         encoded = column.dictionary_encode()
         values, which = encoded.dictionary, encoded.indices.to_numpy()
         named = np.asarray(pc.not_equal(values, ""), bool)
-        counts = np.bincount(which, minlength=len(values)) * named
         if self._chosen:
             found = pc.index_in(values, pa.array(self._chosen)).fill_null(-1).to_numpy()
             palette, listed = np.where(found < 0, _OTHER, _FIRST_CHOSEN + found), np.flatnonzero(named & (found >= 0))
         else:
-            listed = np.argsort(-counts, kind="stable")[: min(named.sum(), CLASSES)]
-            if len(self._seen) <= CLASSES:
-                self._seen.update(values.filter(named)[: CLASSES + 1].to_pylist())
-            if len(self._seen) <= CLASSES:
-                given = _distinct(self._seen)
-                palette = np.array([given.get(value, _MISSING) for value in values.to_pylist()], np.int64)
+            if len(self._seen) <= _MOST_NAMED:
+                self._seen.update(values.filter(named)[: _MOST_NAMED + 1].to_pylist())
+            if len(self._seen) > _MOST_NAMED:
+                palette, listed = _favourites(values.to_numpy(zero_copy_only=False)), np.empty(0, np.int64)
             else:
-                palette = _favourites(values.to_numpy(zero_copy_only=False))
-        entries = sorted(zip(values.take(listed).to_pylist(), palette[listed].tolist(), strict=True))
-        legend: list[tuple[int | None, str]] = [(color, as_text(name)) for name, color in entries]
+                names = sorted(self._seen)
+                groups = (_distinct(set(names[start : start + CLASSES])) for start in range(0, len(names), CLASSES))
+                given = {name: color for group in groups for name, color in group.items()}
+                palette = np.array([given.get(value, _MISSING) for value in values.to_pylist()], np.int64)
+                listed = np.flatnonzero(named)
+        sharing: dict[int, list[str]] = {}
+        for name, color in sorted(zip(values.take(listed).to_pylist(), palette[listed].tolist(), strict=True)):
+            sharing.setdefault(color, []).append(name)
+        legend: list[tuple[int | None, str]] = [(color, as_text(names)) for color, names in sharing.items()]
         if len(self._seen) > CLASSES:
             legend.append((None, f"{named.sum():,} values; colours repeat"))
         return np.where(named, palette, _MISSING).astype(np.uint8)[which], legend

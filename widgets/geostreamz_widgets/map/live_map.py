@@ -44,7 +44,8 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
     stale_after
         A track that is silent for this long by the service's clock fades. 10 minutes unless set; None for never.
     forget_after
-        A point that is this old by the service's clock leaves the map. A day unless set.
+        A point that is this old by the service's clock leaves the map. Unless set a day, but never in a
+        run that comes to an end.
     last
         How many events to show, if they have no track id. 10,000 unless set.
     fences

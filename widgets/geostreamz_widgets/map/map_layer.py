@@ -31,7 +31,8 @@ class MapLayer:
         self._colors = Colors(style.color, style.colors) if style.color else None
         self._sizes = Ramp()
         self._drawn: tuple[list[Points] | None, Snapshot] = None, Snapshot({})
-        new_positions = partial(PositionStore, style.duration("forget_after"), style.last, trail)
+        forget_after = None if style.forget_after is None else style.duration("forget_after")
+        new_positions = partial(PositionStore, forget_after, style.last, trail)
         new_data = source.layer_data if isinstance(source, RemoteCache) else partial(LocalLayerData, source)
         self.data = new_data(new_positions, TransitionLog(style.label))
         self.key = [self.data.service.name, name]
@@ -48,7 +49,7 @@ class MapLayer:
         content, buffers = self._drawn[1]
         stale = self._stale(points)
         about = {"key": self.key, "name": self.name, "visible": self.visible, "silence": self._silence()}
-        return Snapshot(content | about, [*buffers, stale])
+        return Snapshot(content | about | {"hidden": self._hidden()}, [*buffers, stale])
 
     def _symbols(self, points: list[Points]) -> Snapshot:
         style, events = self.style, [group.events for group in points]
@@ -99,6 +100,16 @@ class MapLayer:
             [(group.events.clock < since) & bool(group.events.definition.track_id) for group in points]
         )
         return stale.tobytes() if stale.any() else b""
+
+    def _hidden(self) -> list[str]:
+        stores, age = self.data.positions.copy().values(), self.style.forget_after or "1d"
+        reasons = {
+            "old": f"gone after {age}{' s' * isinstance(age, int | float)}",
+            "many": "older not shown",
+            "unplaced": "with no position",
+        }
+        counts = {text: sum(store.hidden[why] for store in stores) for why, text in reasons.items()}
+        return [f"{count:,} {text}" for text, count in counts.items() if count and self.visible]
 
     def _silence(self) -> str:
         given = self.style.stale_after

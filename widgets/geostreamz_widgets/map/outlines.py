@@ -35,8 +35,9 @@ class Outlines:
     def __init__(self, selections: Sequence[Selection], earlier: "Outlines | None" = None) -> None:
         self._known: dict[int, _Outline] = {}
         self._versions: list[tuple[Any, NDArray[np.int64]]] = []
+        self._collections = list(dict.fromkeys(fences for fences, _ in selections))
         shapes, places = [], []
-        for fences in dict.fromkeys(fences for fences, _ in selections):
+        for fences in self._collections:
             version = fences.current()
             masks = [version.matching(pattern or "*") for selected, pattern in selections if selected is fences]
             positions = np.flatnonzero(np.any(masks, axis=0))
@@ -58,9 +59,17 @@ class Outlines:
 
     def occupancy(self, shown: Sequence[Points]) -> NDArray[np.int64]:
         """Return how many points are in each fence. A track that is in several flows counts once."""
-        batches = _newest_of_each(shown) if self.drawing else []
+        batches = newest_of_each(shown) if self.drawing else []
         counts = [_counts(version, batches)[positions] for version, positions in self._versions if len(positions)]
         return np.concatenate([np.empty(0, np.int64), *counts])
+
+    def fence(self, number: int) -> tuple[gs.Geofences, Any] | None:
+        """Return the collection of a fence that is drawn, and that fence alone as a version of it."""
+        for fences, (version, positions) in zip(self._collections, self._versions, strict=True):
+            if 0 <= number < len(positions):
+                return fences, version.take(positions[number : number + 1])
+            number -= len(positions)
+        return None
 
     def inactive(self, time: int) -> NDArray[np.int64]:
         """Return the numbers of the fences that are outside their time range at `time`."""
@@ -86,7 +95,7 @@ class Outlines:
         return [self._known[key] for key in keys]
 
 
-def _newest_of_each(shown: Sequence[Points]) -> list[gs.Batch]:
+def newest_of_each(shown: Sequence[Points]) -> list[gs.Batch]:
     """Return the events, less those whose track is also in another flow with a position that is no older."""
     tracked = [points for points in shown if points.events.definition.track_id]
     if len({points.origin for points in tracked}) == len(tracked):
@@ -102,14 +111,18 @@ def _newest_of_each(shown: Sequence[Points]) -> list[gs.Batch]:
 def _counts(version: Any, batches: Sequence[gs.Batch]) -> NDArray[np.int64]:
     counts = np.zeros(len(version), np.int64)
     for events in (part for batch in batches for part in batch.in_parts(version.rows_at_once(len(batch)))):
-        if events.definition.has_points:
-            rows, fences = version.locate(*events.points(), events.definition.crs)
-        else:
-            rows, fences = version.locate_shapes(events.shapes(), events.definition.crs)
-        if version.activity:
-            fences = fences[version.activity.holds(fences, events.time[rows])]
-        counts += np.bincount(fences, minlength=len(version))
+        counts += np.bincount(located(version, events)[1], minlength=len(version))
     return counts
+
+
+def located(version: Any, events: gs.Batch) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the row and the fence of each event that is in a fence while that is active."""
+    if events.definition.has_points:
+        rows, fences = version.locate(*events.points(), events.definition.crs)
+    else:
+        rows, fences = version.locate_shapes(events.shapes(), events.definition.crs)
+    active = version.activity.holds(fences, events.time[rows]) if version.activity else slice(None)
+    return rows[active], fences[active]
 
 
 def _parts(geometry: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:

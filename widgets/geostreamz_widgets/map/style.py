@@ -31,7 +31,7 @@ class LayerStyle:
     label: str | None = None
     trail: int | str | timedelta | None = None
     stale_after: Duration | None = "10min"
-    forget_after: Duration = "1d"
+    forget_after: Duration | None = None
     last: int = 10_000
 
     def __post_init__(self) -> None:
@@ -53,9 +53,9 @@ class LayerStyle:
             )
         if self.colors and self.color is None:
             raise gs.Error("colors are for the values of a field. Name that field with color=.")
-        self.duration("forget_after")
-        if self.stale_after is not None:
-            self.duration("stale_after")
+        for option in ("forget_after", "stale_after"):
+            if getattr(self, option) is not None:
+                self.duration(option)
         if not isinstance(self.trail, int | None):
             self.duration("trail")
 

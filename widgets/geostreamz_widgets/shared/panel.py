@@ -12,7 +12,7 @@ import anywidget
 import traitlets
 
 from geostreamz.extension import cells
-from geostreamz_widgets.shared import texts, timer
+from geostreamz_widgets.shared import paths, texts, timer
 from geostreamz_widgets.shared.frame_limiter import FrameLimiter
 
 _MOST_UNACKNOWLEDGED = 10  # the browser acknowledges every fifth
@@ -42,6 +42,8 @@ class Panel(anywidget.AnyWidget):
     """The least time from one snapshot to the next."""
     begins_at_once = True
     """Whether it has a snapshot as soon as it is made. If not, it joins the timer itself when it has."""
+    lists_files = False
+    """Whether it answers static/file_browser.js."""
 
     def __init__(self, **traits: Any) -> None:
         own_id = uuid.uuid4().hex
@@ -83,6 +85,8 @@ class Panel(anywidget.AnyWidget):
             self.hurry()
         elif "acknowledge" in message:
             self._acknowledged = message["acknowledge"]
+        elif "browse" in message and self.lists_files:
+            self.send({"listing": paths.listing(message["browse"]), "to": message["from"]})
         else:
             self.receive(message)
 

@@ -1,5 +1,6 @@
 """Values as a person reads them."""
 
+import re
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +10,40 @@ import shapely
 import geostreamz as gs
 
 _LONGEST = 200
+# The engine's advice is for a cell. Each pattern is followed by the same advice for someone with a form.
+_ADVICE = (
+    (r"See withheld\(\), and start with send=True to send", "Press Send for real to send"),
+    (r" reset\(\) begins afresh, and state=False keeps no folder\.", ""),
+    (r"active_until(.*)active_from", r"Until\1From"),
+    (r"See rejects\(\)", "See its rejects"),
+    (
+        r"rejects\(\) now holds only its newest rejects(.*)give flow.rejects",
+        r"only its newest rejects are kept\1give them",
+    ),
+    (r"Call run\(\) to begin", "Press Stop and Start to begin"),
+    (r"Call run\(\) for", "Press Stop and Start for"),
+    (r"Add one with flow\.output\(\.\.\.\)", "Add one"),
+    (
+        r"Give it one, such as gs\.Definition\.infer\(some_records\)",
+        "Choose the input's Edit definition…, which can infer one from the records that arrive while it runs",
+    ),
+    (r"Give some records: preview\(sample=\[\.\.\.\]\)", "Its rows show once it has started and records arrive"),
+    (r": Memory\(last=10_000\)", " under Last, such as 10000"),
+    (r"gs\.outputs\.GeoPackage.*?type: geopackage", "the type geopackage"),
+    (r", such as fields=\{'n': 'event_number\(\)'\}", ", such as n = event_number()"),
+    (r"with one of adds=.*", "under Adds, such as speed: double, or under Returns."),
+    (r"choose='priority' and priority='ATTRIBUTE'", "the choice priority and an attribute under Priority"),
+    (r"prefix='(\w+)'", r"\1"),
+    (r"x= and y=, or geometry=", "x and y, or a geometry"),
+    (r"Give the definition (time|track)(_id)?=", r"Give a field of the definition that role"),
+    (r"Give it fences=", "Choose some under Fences"),
+    (r"it is given record=", "it has a folder under Record"),
+    (
+        r"Give the field (a 'format'|'decimal' and 'thousands'), as in fields=.*",
+        "Choose how it is written, with Edit definition…",
+    ),
+    (r"Write it in Python, as an apply step", "Give it the type of a step that does the same, or apply"),
+)
 
 
 def as_text(value: Any) -> str:
@@ -46,7 +81,18 @@ def counted(count: int, noun: str) -> str:
 
 def reason(error: BaseException) -> str:
     """Return an exception as a sentence, for where no cell can show it."""
-    return str(error) if isinstance(error, gs.Error) else f"{type(error).__name__}: {error}"
+    return for_a_form(str(error)) if isinstance(error, gs.Error) else f"{type(error).__name__}: {error}"
+
+
+def for_a_form(message: str) -> str:
+    """Return a message of the engine with no advice to write Python.
+
+    >>> for_a_form("Set a prefix, such as prefix='zone_'.")
+    'Set a prefix, such as zone_.'
+    """
+    for pattern, advice in _ADVICE:
+        message = re.sub(pattern, advice, message)
+    return message
 
 
 def roles(definition: gs.Definition) -> dict[str, str]:

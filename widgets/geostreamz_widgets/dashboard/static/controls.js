@@ -2,7 +2,7 @@ import { html, setChildren, setText } from "../../shared/static/dom.js";
 import { ownKeys } from "../../shared/static/parts.js";
 import { reveal } from "./reveal.js";
 import { subscribe } from "../../shared/static/snapshots.js";
-import { statusPill } from "../../shared/static/status.js";
+import { statusPill, withheldBar } from "../../shared/static/status.js";
 
 const SPEEDS = [1, 10, 60, 600, 3600];
 
@@ -22,6 +22,7 @@ function render({ model, el }) {
   let shownSpeed;
   const progress = html("progress", { max: 1, "aria-label": "Progress of the replay", hidden: "" });
   const place = html("span", { class: "gsz-quiet" });
+  const withheld = withheldBar(() => model.send({ command: "send" }));
   const errors = html("div", { role: "alert" });
   start.classList.add("gsz-primary");
   ownKeys(el).classList.add("gsz");
@@ -30,6 +31,7 @@ function render({ model, el }) {
       name, status.node, workers,
       html("span", { class: "gsz-replay" }, clock, progress, speed),
       html("span", { class: "gsz-buttons" }, place, start, pause, stop)),
+    withheld.node,
     errors,
   );
 
@@ -38,6 +40,7 @@ function render({ model, el }) {
     const active = ["running", "paused", "failing"].includes(now.status);
     setText(name, now.name);
     status.show(now);
+    withheld.show(now);
     setText(place, now.place ?? "");
     start.hidden = pause.hidden = stop.hidden = Boolean(now.place);
     workers.hidden = now.workers === null;

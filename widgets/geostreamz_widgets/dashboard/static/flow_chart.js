@@ -6,7 +6,7 @@ import { layOut } from "../../shared/static/graph_layout.js";
 const BOX = { width: 128, height: 58, across: 62, down: 22, margin: 16 };
 
 function box(node, { x, y, width, height }) {
-  const idle = node.kind === "streamz" ? "streamz's own" : node.health ? "no events" : "not running";
+  const idle = node.kind === "streamz" ? "streamz's own" : node.health ? "idle" : "not running";
   const cost = node.cost === null ? idle : `${duration(node.cost)} an event`;
   const share = node.kind === "streamz" ? "It is not measured." : `${Math.round(node.share * 100)}% of the service's time.`;
   const about = `${node.name}, ${node.type}: ${node.error ?? cost}. ${share}`;

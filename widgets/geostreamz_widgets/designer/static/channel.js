@@ -17,6 +17,7 @@ export function openChannel(model) {
   }
 
   return {
+    model,
     flush,
     send: (message) => (flush(), post(message)),
     // Of a run of typing in one box, only the text at each pause is sent.

@@ -1,6 +1,7 @@
 // The browser's end of designer/panel.py.
 import { toolbar } from "./toolbar.js";
 import { flowGraph } from "./graph.js";
+import { problemBar } from "./problem_bar.js";
 import { openChannel } from "./channel.js";
 import { html, setText } from "../../shared/static/dom.js";
 import { button, sentence, setChoices } from "../../shared/static/inputs.js";
@@ -8,11 +9,12 @@ import { elementForm } from "./form.js";
 import { code, ownKeys, table, tabs } from "../../shared/static/parts.js";
 import { subscribe } from "../../shared/static/snapshots.js";
 
-const TABS = { "Rows out": "out", "Rows in": "in", Rejects: "rejects", Fields: "fields", Python: "python" };
+const TABS = { "Rows out": "out", "Rows in": "in", Rejects: "rejects", Fields: "fields", Notices: "notices", Python: "python" };
 
 function rowsPane(title, send) {
   const [note, grid] = [html("span", { class: "gsz-quiet gsz-grow" }), table(title, "")];
   const ask = button("Preview", null, { hidden: "" });
+  const map = button("Map", null, { hidden: "", title: "See these events on a map" });
   const ports = html("select", { "aria-label": `Port of ${title}`, hidden: "" });
   ports.onchange = () => send({ do: "port", port: ports.value || null });
   function show({ pane, form }) {
@@ -20,12 +22,14 @@ function rowsPane(title, send) {
     setChoices(ports, (pane.ports ?? []).map((port) => [port ?? "", port ?? "out"]), pane.port ?? "");
     setText(note, pane.note);
     ask.hidden = !pane.ask;
+    map.hidden = title !== "Rows out" || !form;
+    map.onclick = () => send({ do: "map", key: form.key });
     ask.onclick = () => send({ do: "preview", key: form.key });
     grid.node.setAttribute("aria-busy", Boolean(pane.busy));
     if (!pane.busy) grid.show(pane.table);
     grid.node.hidden = !grid.node.querySelector("td");
   }
-  return { node: html("div", {}, html("div", { class: "gsz-pane-note" }, ports, note, ask), grid.node), show };
+  return { node: html("div", {}, html("div", { class: "gsz-pane-note" }, ports, note, ask, map), grid.node), show };
 }
 
 function pythonPane() {
@@ -40,10 +44,11 @@ function pythonPane() {
 
 function render({ model, el }) {
   const channel = openChannel(model);
-  let [adding, tab, editor] = [false, "out", null];
-  const form = elementForm(channel);
-  const bar = toolbar(channel.send, () => (adding = true));
-  const graph = flowGraph(channel.send, form.focus);
+  let [seeking, tab, editor] = [null, "out", null];
+  const bar = toolbar(channel, () => (seeking = "first"));
+  const form = elementForm(channel, bar.chooseType);
+  const graph = flowGraph(channel.send, form.focus, (link) => bar.chooseType("step", { do: "insert", ...link }));
+  const problems = problemBar(graph.tools, (key) => ((seeking = "problem"), channel.send({ do: "select", key })));
   const titles = Object.keys(TABS);
   const panes = Object.fromEntries(titles.map((title) => [title, title === "Python" ? pythonPane() : rowsPane(title, channel.send)]));
   const details = tabs(Object.fromEntries(titles.map((title) => [title, panes[title].node])), (title) => {
@@ -51,8 +56,10 @@ function render({ model, el }) {
   });
   details.node.classList.add("gsz-design-details");
   const editorTitle = html("b", { class: "gsz-grow" });
-  const editorBar = html("div", { class: "gsz-bar gsz-editor-bar", hidden: "" }, editorTitle, button("Close", () => channel.send({ do: "close editor" }), { "aria-label": "Close the editor" }));
-  const root = ownKeys(html("div", { class: "gsz gsz-board", tabindex: -1 }, bar.node, graph.node, html("div", { class: "gsz-design-body" }, form.node, details.node), editorBar));
+  const unapplied = html("span", { class: "gsz-flag", role: "status" });
+  const discard = button("Discard", () => channel.send({ do: "close editor", discard: true }), { "aria-label": "Discard the editor's changes" });
+  const editorBar = html("div", { class: "gsz-bar gsz-editor-bar", hidden: "" }, editorTitle, unapplied, discard, button("Close", () => channel.send({ do: "close editor" }), { "aria-label": "Close the editor" }));
+  const root = ownKeys(html("div", { class: "gsz gsz-board", tabindex: -1 }, bar.node, graph.node, problems.node, html("div", { class: "gsz-design-body" }, form.node, details.node), editorBar));
   el.append(root);
 
   root.addEventListener("focusout", channel.flush);
@@ -71,16 +78,20 @@ function render({ model, el }) {
     const current = channel.isCurrent(now);
     bar.show(now);
     graph.show(now);
+    problems.show(now);
+    details.rename("Notices", now.notices ? `Notices (${now.notices})` : "Notices");
+    form.node.inert = now.silent;
     const title = titles.find((candidate) => TABS[candidate] === now.pane.tab);
     panes[title].show(now);
     if (current) {
-      form.show(now.form, now.refused);
+      form.show(now.form && { ...now.form, fenceColumns: now.answer.columns }, now.refused);
       if (tab !== (tab = now.pane.tab)) details.choose(title);
-      if (adding) form.focus();
-      adding = false;
+      if (seeking) form.focus(seeking === "problem");
+      seeking = null;
     }
     setText(editorTitle, now.editor);
-    editorBar.hidden = !now.editor;
+    setText(unapplied, now.unapplied ? "Not applied yet. Close, Save and Start apply it." : "");
+    [editorBar.hidden, discard.hidden] = [!now.editor, !now.unapplied];
     if (editor !== (editor = now.editor) && editor && focused) editorBar.scrollIntoView({ block: "center" });
     // When what had the focus is gone, the next key must not reach the notebook, where it could delete the cell.
     if (focused && (!root.contains(document.activeElement) || document.activeElement.disabled)) root.focus({ preventScroll: true });

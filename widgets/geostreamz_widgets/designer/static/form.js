@@ -41,7 +41,7 @@ function nameBox(send) {
   return { node: field.node, show };
 }
 
-function readsFrom(port, title, beside, help, send) {
+function readsFrom(port, title, beside, help, send, insert) {
   const input = html("select");
   const list = html("div", { class: "gsz-chips" });
   // Arrow keys change a closed list at each step, so the link is made by the button.
@@ -52,6 +52,7 @@ function readsFrom(port, title, beside, help, send) {
   });
   input.onchange = () => (connect.disabled = !input.value);
   list.onclick = ({ target }) => {
+    if (target.dataset.insert) return insert({ link: target.dataset.insert, port });
     if (!target.dataset.link) return;
     send({ do: "disconnect", link: target.dataset.link, port });
     input.focus();
@@ -61,7 +62,8 @@ function readsFrom(port, title, beside, help, send) {
     const read = form.sources[port];
     const others = form.readable.filter((link) => !read.includes(link));
     const chip = (link) => html("button", { type: "button", class: "gsz-read-link", "data-link": link, "aria-label": `Disconnect ${link}` }, `${link} ×`);
-    setChildren(list, read.map(chip));
+    const plus = (link) => html("button", { type: "button", "data-insert": link, title: `Insert a step after ${link}`, "aria-label": `Insert a step after ${link}` }, "+");
+    setChildren(list, read.flatMap((link) => [chip(link), plus(link)]));
     const choices = [["", read.length ? "Merge with…" : "Choose…"], ...others.map((link) => [link, link])];
     setChoices(input, choices, others.includes(input.value) ? input.value : "");
     connect.disabled = !input.value;
@@ -80,9 +82,22 @@ function editorButton(title, label, send, summary) {
   return { node: field.node, show: (form, errors) => (setText(text, summary(form)), field.fail(errors[":editor"])) };
 }
 
-function optionBox(option, index, send, sendLater) {
+// A list of the definitions that an import has written beside the service file.
+function importedDefinitions(send) {
+  const list = html("select");
+  list.onchange = () => send({ do: "take definition", name: list.value, beside: ":editor" });
+  const field = labelled("Imported definitions", { node: list, input: list });
+  function show({ definitions }) {
+    field.node.style.display = definitions.length ? "" : "none";
+    setChoices(list, [["", "Choose one…"], ...definitions.map((name) => [name, name])], "");
+  }
+  return { node: field.node, show };
+}
+
+function optionBox(option, index, send, sendLater, model) {
   const about = { option: option.name, beside: option.name };
   const control = controlFor(option, {
+    model,
     set: (value) => send({ do: "set", value, ...about }),
     type: (value) => sendLater({ do: "set", value, ...about }),
     ask: (message) => send({ ...message, ...about }),
@@ -98,49 +113,60 @@ function optionBox(option, index, send, sendLater) {
   return { node: field.node, show };
 }
 
-function build(form, channel) {
+function build(form, channel, chooseType) {
   const send = (message) => channel.send({ ...message, key: form.key });
   const sendLater = (message) => channel.sendLater({ ...message, key: form.key });
   const ports = Object.keys(form.sources);
-  const options = form.options.map((option, i) => optionBox(option, i, send, sendLater));
+  const options = form.options.map((option, i) => optionBox(option, i, send, sendLater, channel.model));
   const required = form.options.filter((option) => option.leads).length;
   const editors = [];
-  if (form.kind === "input") editors.push(editorButton("Definition", "Edit definition…", send, (now) => now.definition || "None yet"));
+  if (form.kind === "input") editors.push(editorButton("Definition", "Edit definition…", send, (now) => now.definition || "None yet"), importedDefinitions(send));
   if (form.maps) editors.push(editorButton("Mapping", "Map fields…", send, () => "Source and target, side by side"));
   const leading = [...options.slice(0, required), ...editors];
   const links = ports.map((port, i) => {
     const replaces = form.options.some((option) => option.name === port) ? `: a flow in place of the option \`${port}\`` : "";
     const help = form.optional.includes(port) ? `Optional${replaces}.` : "";
-    return readsFrom(port, port === "in" ? "Reads from" : `Reads from (${port})`, i ? `:from ${port}` : ":from", help, send);
+    return readsFrom(port, port === "in" ? "Reads from" : `Reads from (${port})`, i ? `:from ${port}` : ":from", help, send, (link) => chooseType("step", { do: "insert", key: form.key, ...link }));
   });
   const parts = [nameBox(send), ...leading, ...links, ...options.slice(required)];
   const general = html("div", { class: "gsz-error", role: "alert" });
   const head = html("div", { class: "gsz-form-head" },
     html("span", { class: "gsz-grow" }, html("b", {}, form.type), html("span", { class: "gsz-quiet" }, ` ${form.kind}`)),
+    button("Type…", () => chooseType(form.kind, { do: "retype", key: form.key }), { "aria-label": "Change its type" }),
+    button("Copy", () => send({ do: "copy" }), { "aria-label": "Copy this element", title: "Ctrl+D" }),
     button("Delete", () => send({ do: "delete" }), { "aria-label": "Delete this element" }));
-  const body = html("div", { class: "gsz-form-body" }, html("div", { class: "gsz-help gsz-summary" }, ...described(form.summary)), ...parts.map((part) => part.node));
+  const [why, accept] = [html("div"), button("Use it as it is", () => send({ do: "accept" }))];
+  const reason = html("div", { class: "gsz-summary gsz-reason" }, why, accept);
+  const body = html("div", { class: "gsz-form-body" }, reason, html("div", { class: "gsz-help gsz-summary" }, ...described(form.summary)), ...parts.map((part) => part.node));
   return {
     nodes: [head, general, body],
-    focus: () => (leading[0] ?? parts[0]).node.querySelector("input, textarea, select, button:enabled")?.focus(),
+    focus(onProblem) {
+      const invalid = onProblem && body.querySelector('[aria-invalid="true"]')?.closest(".gsz-option");
+      const part = invalid || (leading[0] ?? parts[0]).node;
+      part.querySelector("input, textarea, select, button:enabled")?.focus();
+      if (invalid) invalid.scrollIntoView({ block: "nearest" });
+    },
     show(now, errors) {
       setText(general, sentence(errors[""] ?? ""));
+      setText(why, sentence(now.reason));
+      [reason.hidden, accept.hidden] = [!now.reason, !now.hasType];
       for (const part of parts) part.show(now, errors);
     },
   };
 }
 
-// Returns {node, show(form, refused), focus}.
-export function elementForm(channel) {
+// Returns {node, show(form, refused), focus(onProblem)}.
+export function elementForm(channel, chooseType) {
   const node = html("div", { class: "gsz-form", role: "group", "aria-label": "Options of the selected element" });
   let [built, shape] = [null, undefined];
   function show(form, refused) {
     const wanted = form && JSON.stringify([form.key, form.kind, form.type, form.options.map((option) => [option.name, option.kind])]);
     if (wanted !== shape) {
-      [built, shape] = [form && build(form, channel), wanted];
+      [built, shape] = [form && build(form, channel, chooseType), wanted];
       node.replaceChildren(...(built?.nodes ?? [html("div", { class: "gsz-empty" }, "Select an element to set its options.")]));
     }
     const { "": _, ...beside } = refused;
     built?.show(form, { ...form.errors, ...beside });
   }
-  return { node, show, focus: () => built?.focus() };
+  return { node, show, focus: (onProblem) => built?.focus(onProblem) };
 }

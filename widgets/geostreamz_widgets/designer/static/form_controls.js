@@ -1,6 +1,7 @@
 // A control for each kind of option. Each is {node, input, show(option, form)}; `input` is what its label names.
 import { html, setChildren } from "../../shared/static/dom.js";
-import { button, newId, sentence, setChoices, setValue, quotedName, textBox } from "../../shared/static/inputs.js";
+import { fileBrowser } from "../../shared/static/file_browser.js";
+import { button, datePicker, newId, sentence, setChoices, setValue, quotedName, textBox } from "../../shared/static/inputs.js";
 
 const CODE = { class: "gsz-mono" };
 const PLACEHOLDERS = { duration: "30s, 10min, 2h", distance: "500m, 2km, 1nmi", function: "module:name", secret: "${NAME}", yaml: "YAML or JSON" };
@@ -9,8 +10,11 @@ function line(option, edit) {
   const list = html("datalist", { id: newId() });
   const input = textBox({ list: list.id, ...(["expression", "function", "yaml"].includes(option.kind) && CODE) });
   input.oninput = () => edit.type(input.value);
+  const browser = option.kind === "path" && fileBrowser(edit.model, input, () => edit.set(input.value));
+  browser.button?.setAttribute("aria-label", `Browse for the ${option.name}`);
+  const beside = browser.button ?? (option.isDate && datePicker(input, "Choose a date"));
   return {
-    node: html("div", {}, input, list),
+    node: html("div", {}, beside ? html("div", { class: "gsz-row" }, input, beside) : input, list, browser.node ?? ""),
     input,
     show({ value, choices, default: fallback }) {
       setValue(input, value ?? "");
@@ -64,7 +68,7 @@ function ticks(_, edit) {
     ticked = option.value ?? [];
     const names = [...new Set([...offered(option, form), ...ticked])];
     const boxes = names.map((name) => html("label", {}, html("input", { type: "checkbox", value: name }), name));
-    setChildren(node, boxes.length ? boxes : [html("span", { class: "gsz-quiet" }, "Connect it to see the fields.")]);
+    setChildren(node, boxes.length ? boxes : [html("span", { class: "gsz-quiet" }, option.kind === "columns" ? "Its columns show once they can be read." : "Connect it to see the fields.")]);
     for (const box of node.querySelectorAll("input")) box.checked = ticked.includes(box.value);
   }
   return { node, input: node, show };
@@ -124,8 +128,10 @@ function held(option, edit) {
   const input = html("select");
   input.onchange = () => edit.ask({ do: "choose", choice: input.value });
   const open = button("Edit…", () => edit.ask({ do: "open editor" }), { "aria-label": `Edit ${option.name}` });
-  const node = html("div", {}, html("div", { class: "gsz-row" }, input, open), ...(fenced ? fenceSources(edit) : []));
-  function show({ choices, value, required }) {
+  const sources = fenced && fenceSources(edit);
+  const node = html("div", {}, html("div", { class: "gsz-row" }, input, open), ...(sources.nodes ?? []));
+  function show({ choices, value, required }, form) {
+    if (fenced && form.fenceColumns) sources.showColumns(form.fenceColumns);
     setChoices(input, [["", required ? "Choose…" : "Not set"], ...choices.map((label, i) => [String(i), label])], value);
     open.disabled = fenced && !value;
   }
@@ -133,27 +139,33 @@ function held(option, edit) {
 }
 
 function fenceSources(edit) {
-  const labels = { path: "Fence file", name: "Column of names", category: "Column of categories", crs: "CRS, if it states none" };
-  const boxes = Object.entries(labels).map(([name, label]) => textBox({ name, placeholder: label, "aria-label": label }));
-  const file = html("form", { class: "gsz-form-file", hidden: "" }, ...boxes, html("button", {}, "Read"));
-  file.onsubmit = (event) => {
-    event.preventDefault();
-    edit.ask({ do: "read fences", file: Object.fromEntries(new FormData(file)) });
-  };
+  const box = (name, label) => textBox({ name, placeholder: label, "aria-label": label });
+  const [path, layer] = [box("path", "Fence file"), box("layer", "Layer, if it has several")];
+  const lists = [["name", "Column of names"], ["category", "Column of categories"]].map(([name, label]) => html("select", { name, "aria-label": label, title: label }));
+  const ask = (what) => edit.ask({ do: what, file: Object.fromEntries(new FormData(file)) });
+  const browser = fileBrowser(edit.model, path, () => ask("fence columns"));
+  const file = html("form", { class: "gsz-form-file", hidden: "" },
+    html("div", { class: "gsz-row" }, path, browser.button), browser.node, ...lists, layer, box("crs", "CRS, if it states none"), html("button", {}, "Read"));
+  path.onchange = layer.onchange = () => ask("fence columns");
+  file.onsubmit = (event) => (event.preventDefault(), ask("read fences"));
+  function showColumns(columns) {
+    for (const list of lists) setChoices(list, [["", `${list.title}…`], ...columns.map((name) => [name, name])], columns.includes(list.value) ? list.value : "");
+  }
+  showColumns([]);
   const toggle = button("From a file…", () => {
     file.hidden = !file.hidden;
     toggle.setAttribute("aria-expanded", !file.hidden);
-    boxes[0].focus();
+    path.focus();
   }, { "aria-expanded": false });
-  return [html("div", { class: "gsz-row" }, button("Draw new fences", () => edit.ask({ do: "new fences" })), toggle), file];
+  return { nodes: [html("div", { class: "gsz-row" }, button("Draw new fences", () => edit.ask({ do: "new fences" })), toggle), file], showColumns };
 }
 
 const BY_KIND = {
-  boolean, choice, object, field: choice, choices: ticks, fields: ticks, names: lines, definition: held, geofences: held,
+  boolean, choice, object, field: choice, column: choice, choices: ticks, fields: ticks, columns: ticks, names: lines, definition: held, geofences: held,
   expression: withFields(line), expressions: withFields(pairs),
 };
 
-// `edit` has set(value), type(value), which waits for a pause in typing, and ask(message).
+// `edit` has the widget's model, set(value), type(value), which waits for a pause in typing, and ask(message).
 export function controlFor(option, edit) {
   return (BY_KIND[option.kind] ?? (option.kind === "yaml" && !option.choices.length ? lines : line))(option, edit);
 }

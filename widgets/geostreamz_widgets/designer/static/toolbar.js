@@ -1,36 +1,18 @@
-// The Designer's toolbar, and the palette and the save box that open under it.
+// The Designer's toolbar, and the palettes and the boxes that open under it.
+import { openBox, saveBox } from "./file_boxes.js";
 import { palette } from "./palette.js";
 import { html, setChildren, setText } from "../../shared/static/dom.js";
-import { button, sentence, textBox } from "../../shared/static/inputs.js";
-import { statusPill } from "../../shared/static/status.js";
+import { button, sentence } from "../../shared/static/inputs.js";
+import { draftOffer } from "../../shared/static/parts.js";
+import { statusPill, withheldBar } from "../../shared/static/status.js";
 
-function saveBox(send) {
-  const path = textBox({ "aria-label": "Path of the service file", class: "gsz-grow" });
-  const note = html("div", { role: "status", class: "gsz-save-note" });
-  const replace = button("Replace it", () => send({ do: "save", path: path.value, replace: true, beside: ":save" }), { hidden: "" });
-  const node = html("form", { class: "gsz-bar gsz-drawer", hidden: "" }, "Save as", path, html("button", { class: "gsz-primary" }, "Save"), replace, note);
-  path.oninput = () => (replace.hidden = true);
-  node.onsubmit = (event) => {
-    event.preventDefault();
-    send({ do: "save", path: path.value, beside: ":save" });
-  };
-  let handled = null;
-  function show(now) {
-    if (handled === null) path.value = `${now.name}.yaml`;
-    if (handled === (handled = now.handled)) return;
-    setText(note, sentence(now.refused[":save"] ?? now.saving.note ?? ""));
-    note.classList.toggle("gsz-problem", ":save" in now.refused);
-    path.setAttribute("aria-invalid", ":save" in now.refused);
-    replace.hidden = !now.saving.confirm;
-  }
-  return { node, show };
-}
-
-// Returns {node, show(snapshot), cancel}. `onAdd` hears that an element has been asked for.
-export function toolbar(send, onAdd) {
-  const saving = saveBox(send);
+// Returns {node, show(snapshot), cancel, chooseType}. `onAdd` hears that an element has been asked for.
+export function toolbar(channel, onAdd) {
+  const { send } = channel;
   const drawers = new Map();
+  let [purpose, resets] = [null, []];
   function open(opener) {
+    purpose = null;
     for (const [toggler, drawer] of drawers) {
       if (!opener && drawer.contains(document.activeElement)) toggler.focus();
       drawer.hidden = toggler !== opener || !drawer.hidden;
@@ -46,43 +28,62 @@ export function toolbar(send, onAdd) {
   const menus = { input: "+ Input", step: "+ Step", output: "+ Output" };
   const adders = Object.entries(menus).map(([kind, label]) => {
     const menu = palette(kind, (type) => {
+      const message = purpose ?? { do: "add", kind };
       open(null);
-      send({ do: "add", kind, type });
+      send({ ...message, type });
       onAdd();
     });
     return { kind, menu, node: opener(label, menu.node, { "aria-label": `Add ${kind}` }) };
   });
+  const [saving, opening] = [saveBox(channel), openBox(channel, () => open(null))];
+  const forgetting = html("div", { class: "gsz-bar gsz-drawer", hidden: "" },
+    html("span", { class: "gsz-grow" }, "The service forgets its visits, its incidents, its place in each input, and rows that wait. What its outputs have written stays."),
+    button("Forget it all", () => (open(null), send({ command: "reset" }))));
   const undo = button("Undo", () => send({ do: "undo" }), { title: "Ctrl+Z" });
   const redo = button("Redo", () => send({ do: "redo" }), { title: "Ctrl+Shift+Z" });
-  const start = button("Start", () => send({ command: "start" }), { class: "gsz-primary" });
+  const start = button("Start", () => send({ command: "start", seen: resets }), { class: "gsz-primary" });
   const pause = button("Pause", () => send({ command: pause.textContent.toLowerCase() }));
   const stop = button("Stop", () => send({ command: "stop" }));
-  const name = html("span", { class: "gsz-title" });
+  const [name, path] = [html("span", { class: "gsz-title" }), html("span", { class: "gsz-quiet gsz-own-path" })];
   const status = statusPill();
-  const changed = html("span", { class: "gsz-changed", role: "status" });
+  const [changed, unsaved] = ["changed", "unsaved"].map((what) => html("span", { class: `gsz-flag gsz-${what}`, role: "status" }));
+  const offer = draftOffer("changes", (answer) => send({ do: answer }));
+  const withheld = withheldBar(() => send({ command: "send", seen: resets }));
   const errors = html("div", { role: "alert" });
   const group = (...nodes) => html("span", { class: "gsz-row" }, ...nodes);
   const gap = () => html("span", { class: "gsz-grow" });
-  const save = opener("Save…", saving.node);
+  const [files, afresh] = [[opener("Open…", opening.node), opener("Save…", saving.node)], opener("Begin afresh…", forgetting)];
   const node = html("div", {},
-    html("div", { class: "gsz-bar" }, name, status.node, changed, gap(), group(start, pause, stop)),
-    html("div", { class: "gsz-bar" }, group(...adders.map((adder) => adder.node)), gap(), group(undo, redo, save)),
-    ...drawers.values(), errors);
+    html("div", { class: "gsz-bar gsz-run-bar" }, name, status.node, changed, unsaved, path, group(start, pause, stop)),
+    html("div", { class: "gsz-bar" }, group(...adders.map((adder) => adder.node)), gap(), group(undo, redo, afresh, ...files)),
+    ...drawers.values(), offer.node, withheld.node, errors);
 
   function show(now) {
     const active = ["running", "paused", "failing"].includes(now.status);
+    resets = now.resets;
     setText(name, now.name);
+    setText(path, (path.title = now.path));
     status.show(now);
     setText(changed, now.changed ? "Changes to apply" : "");
+    setText(unsaved, now.unsaved ? "Not saved" : "");
     setText(start, active ? "Apply" : "Start");
     setText(pause, now.status === "paused" ? "Resume" : "Pause");
-    start.disabled = active ? !now.changed : !now.graph.nodes.length;
-    [pause.disabled, stop.disabled] = [!active, !active && now.status !== "scheduled"];
-    [undo.disabled, redo.disabled] = [!now.undo, !now.redo];
+    start.disabled = now.silent || (active ? !now.changed && !now.unapplied && now.status !== "failing" : !now.graph.nodes.length);
+    [pause.disabled, stop.disabled] = [now.silent || !active, now.silent || (!active && now.status !== "scheduled")];
+    [undo.disabled, redo.disabled] = [now.silent || !now.undo, now.silent || !now.redo];
+    for (const toggler of drawers.keys()) toggler.disabled = now.silent;
     for (const { kind, menu } of adders) menu.show(now.palette[kind]);
-    saving.show(now);
+    for (const part of [saving, opening, withheld]) part.show(now);
+    offer.show(now.offer);
     const texts = [sentence(now.refused[""] ?? ""), ...now.errors].filter(Boolean);
     setChildren(errors, texts.map((text) => html("div", { class: "gsz-error" }, text)));
   }
-  return { node, show, cancel: () => open(null) };
+
+  // Open the palette of a kind, whose choice is then sent with `message`.
+  function chooseType(kind, message) {
+    open(null);
+    open(adders.find((adder) => adder.kind === kind).node);
+    purpose = message;
+  }
+  return { node, show, chooseType, cancel: () => open(null) };
 }

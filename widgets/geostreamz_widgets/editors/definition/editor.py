@@ -11,14 +11,13 @@ import streamz
 
 import geostreamz as gs
 from geostreamz.extension import AnyFlow, AnyService, as_flow, as_pandas, cells
-from geostreamz_widgets.editors import paths
 from geostreamz_widgets.editors.apply_target import ApplyTarget
 from geostreamz_widgets.editors.definition.findings import findings
 from geostreamz_widgets.editors.definition.form import definition_of, form_of
 from geostreamz_widgets.editors.definition.sample import SUFFIXES, EditorSample
 from geostreamz_widgets.editors.draft_panel import DraftPanel
 from geostreamz_widgets.editors.previews import preview
-from geostreamz_widgets.shared import assets, texts
+from geostreamz_widgets.shared import assets, paths, texts
 
 _ROWS_SHOWN = 50
 
@@ -52,6 +51,7 @@ class DefinitionEditor(DraftPanel):
     _css = assets.styles(
         "shared/static/parts.css", "editors/static/draft.css", "editors/definition/static/definition_editor.css"
     )
+    lists_files = True
     _sample = EditorSample()
 
     def __init__(

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 import geostreamz as gs
-from geostreamz_widgets.editors.definition.form import Form
+from geostreamz_widgets.editors.definition.form import Form, by_path
 from geostreamz_widgets.shared import texts
 
 _MOST_REJECTS = 50
@@ -15,7 +15,7 @@ _DATE_FORMAT = re.compile(r"'(%[^']+)'")
 
 def findings(trial: gs.formats.Trial, form: Form) -> dict[str, Any]:
     """Return the problems and the warnings by row, and the rows that pass and that do not."""
-    rows = {row["name"]: row for row in form["fields"]}
+    rows = by_path(form["fields"])
     problems = {rows[name]["id"]: _problem(text, rows[name]) for name, text in trial.problems.items()}
     if trial.crs_problem:
         place = "crs" if form["geometry"] == "xy" else form["geometry"]

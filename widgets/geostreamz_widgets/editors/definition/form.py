@@ -8,6 +8,7 @@ import csv
 import io
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -20,6 +21,7 @@ Problems = dict[str, dict[str, str]]
 ROLES = ("track_id", "time", "geometry", "x", "y", "z")
 _NUMBERS = ("short", "integer", "long", "float", "double")
 _OWN_OPTIONS = {"date": ("format", "timezone", "time_of_day", "unit"), "geometry": ("shape", "crs")}
+_DECIMAL_COMMA = re.compile(r'(?<![^\s])-?[\d.]+,\d+(?![\d"])')
 _WGS84 = "EPSG:4326"
 
 
@@ -28,8 +30,8 @@ def form_of(definition: gs.Definition | None) -> Form:
     form: Form = {"name": "events", "owner": "user", "fields": [], "crs": _WGS84, **dict.fromkeys(ROLES, "")}
     if definition is None:
         return form
-    rows = _rows(definition.fields, itertools.count())
-    ids = {row["name"]: row["id"] for row in rows}
+    rows = _rows(_own_fields(definition), itertools.count())
+    ids = {name: row["id"] for name, row in by_path(rows).items()}
     roles = {"track_id": definition.track_id, "time": definition.time}
     if isinstance(place := definition.geometry, gs.Coordinates):
         roles |= {"x": place.x, "y": place.y, "z": place.z}
@@ -48,7 +50,7 @@ def definition_of(form: Form) -> tuple[gs.Definition | None, Problems]:
         _blame(problems, "name", "name", "a definition needs a name.")
     if problems or not fields:
         return None, problems
-    names = {row["id"]: row["name"] for row in form["fields"]}
+    names = {row["id"]: name for name, row in by_path(form["fields"]).items()}
     roles: dict[str, Any] = {role: names.get(form[role]) for role in ROLES}
     axes = {axis: roles.pop(axis) for axis in "xyz"}
     if form["geometry"] == "xy":
@@ -67,6 +69,28 @@ def definition_of(form: Form) -> tuple[gs.Definition | None, Problems]:
     if problems:
         return None, problems
     return gs.Definition(form["name"], fields=fields, owner=form["owner"], **roles), {}
+
+
+def by_path(rows: list[Form], lead: str = "") -> dict[str, Form]:
+    """Return the rows that may have a role: the fields, and under dotted names the members of groups."""
+    groups = (row for row in rows if row["type"] == "group" and not row.get("many"))
+    members = {
+        path: row
+        for group in groups
+        for path, row in by_path(group.get("members", []), f"{lead}{group['name']}.").items()
+    }
+    return members | {lead + row["name"]: row for row in rows}
+
+
+def _own_fields(definition: gs.Definition) -> Mapping[str, gs.Field]:
+    """Return the fields without those that a member's role adds, so that a member is edited in one place."""
+    own = {
+        name: field for name, field in definition.fields.items() if not ("." in name and name in definition.role_fields)
+    }
+    with contextlib.suppress(gs.Error):
+        if len(own) < len(definition.fields) and definition.copy(fields=own) == definition:
+            return own
+    return definition.fields
 
 
 def listed(text: str) -> list[str]:
@@ -95,7 +119,9 @@ def _rows(fields: Mapping[str, gs.Field], numbers: Iterator[int]) -> list[Form]:
             "type": field.type,
             "many": field.many,
             "column": field.column or "",
-            "nulls": as_list(field.nulls),
+            "nulls": ", ".join(as_list([code]) for code in field.nulls)
+            if field.decimal == ","
+            else as_list(field.nulls),
             "tags": as_list(field.tags),
             "marks": "" if (field.decimal, field.thousands) == (".", None) else field.decimal + (field.thousands or ""),
             "zeros": "" if field.leading_zeros else "rejected",
@@ -125,7 +151,10 @@ def _field(row: Form, problems: Problems) -> gs.Field | None:
         name: row[name].strip() for name in _OWN_OPTIONS.get(kind, ()) if row.get(name, "").strip()
     }
     options |= {"many": bool(row.get("many")), "tags": listed(row.get("tags", ""))}
-    options["nulls"] = [_code(code) for code in listed(row.get("nulls", ""))]
+    codes = row.get("nulls", "")
+    if kind in _NUMBERS and row.get("marks", "").startswith(","):
+        codes = _DECIMAL_COMMA.sub(r'"\g<0>"', codes.replace(";", ", "))
+    options["nulls"] = [_code(code) for code in listed(codes)]
     if row.get("column", "") not in ("", row["name"]):
         options["column"] = row["column"]
     if kind in _NUMBERS and (marks := row.get("marks")):

@@ -85,7 +85,9 @@ class EditorSample:
             options["columns"] = listed(options["columns"]) or None
         if "delimiter" in options:
             options["delimiter"] = options["delimiter"].replace("\\t", "\t")
-        return {"type": kind, **options}
+        # Those that have no control stay as they are.
+        others = self._format_options() if self.format and self.format.type == kind else {}
+        return {name: value for name, value in others.items() if name not in _OPTIONS} | {"type": kind, **options}
 
     def _format_options(self) -> dict[str, Any]:
         return self.format.model_dump(exclude_defaults=True) if self.format else {}

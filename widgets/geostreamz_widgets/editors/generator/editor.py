@@ -1,5 +1,6 @@
 """Edit a generator's fields and pace beside its first rows, and change its rate while it runs."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -88,8 +89,27 @@ class GeneratorPanel(DraftPanel):
             with self._reporting("The rate is changed."):
                 self._live.change(message["rate"], message.get("move"))
             self.hurry()
+        elif "run" in message and self._apply_target and not self._starting:
+            self._run(self._apply_target, message["run"])
         else:
             super().receive(message)
+
+    def _run(self, target: ApplyTarget, command: str) -> None:
+        """Start the service with the generator as it is shown, or stop it."""
+        if command == "start":
+            self._apply()
+        if command == "stop" or not (self.value is None or self._starting or self._outcome["refusal"]):
+            self._starting = True
+            work, given = (self._stop, ()) if command == "stop" else (self._start, ("Started.",))
+            threading.Thread(target=work, args=[target.service(), *given], name="geostreamz apply", daemon=True).start()
+
+    def _stop(self, service: gs.Service) -> None:
+        with self._reporting("Stopped."):
+            service.stop()
+        self._starting = False
+
+    def _unread_inputs(self) -> list[str]:
+        return [self._apply_target.name] if self._apply_target else []
 
     def put(self, service: gs.Service, name: str) -> None:
         old = service.description[name]

@@ -30,11 +30,23 @@ class LiveRate:
             return {"running": False}
         move = self._move  # first, so that a move is never echoed with the rate from before it
         row = service.stats().reindex([name]).iloc[0]  # an input that nothing reads has no figures
+        asked = None if pd.isna(row["asked_rate"]) else float(row["asked_rate"])
         return {
             "running": True,
+            "paused": _with_pause(generator, asked),
             "move": move,
-            "asked": None if pd.isna(row["asked_rate"]) else float(row["asked_rate"]),
+            "asked": asked,
             "otherPace": bool(pd.notna(row["speed"]) and pd.isna(row["asked_rate"])),
             "blocksize": generator.blocksize,
             "measured": 0.0 if pd.isna(row["rate"]) else round(float(row["rate"]), 1),
         }
+
+
+def _with_pause(generator: gs.inputs.Generator, asked: float | None) -> dict[str, Any] | None:
+    """Return the rate that a pause leaves of the one that is asked, and that pause."""
+    if not (generator.pause and asked) or (
+        not generator.rate and asked == generator.blocksize / generator.pacing.period
+    ):
+        return None
+    rate = generator.blocksize / generator.copy(rate=asked).pacing.period
+    return {"rate": rate, "pause": gs.catalog.to_form(generator)["pause"]}

@@ -8,7 +8,7 @@ import ipywidgets
 
 import geostreamz as gs
 from geostreamz.extension import cells
-from geostreamz_widgets.editors.geofence import fence_panel
+from geostreamz_widgets.editors.geofence import fence_panel, fence_saving
 from geostreamz_widgets.map.data import contents
 from geostreamz_widgets.map.data.layer_data import current_description
 from geostreamz_widgets.map.live_map import LiveMap
@@ -24,6 +24,8 @@ class GeofenceEditor(ipywidgets.Box):  # type: ignore[misc]
         it edits the fences of its geofence step, on its live map. Unless set, it starts with none.
     map
         The `LiveMap` to draw on, or a flow or a service to make one from.
+    draft
+        Whether to keep a draft of edits that are not saved, which is offered after the kernel restarts.
     **map_options
         Those of `LiveMap`.
 
@@ -43,6 +45,7 @@ class GeofenceEditor(ipywidgets.Box):  # type: ignore[misc]
         fences: gs.Geofences | str | PathLike[str] | gs.Flow | gs.Service | None = None,
         *,
         map: LiveMap | gs.Flow | gs.Service | None = None,
+        draft: bool = True,
         **map_options: Any,
     ) -> None:
         find = _finder(fences)
@@ -53,7 +56,7 @@ class GeofenceEditor(ipywidgets.Box):  # type: ignore[misc]
         else:
             source = fences if map is None and isinstance(fences, gs.Flow | gs.Service) else map
             self.map = LiveMap(source, **{"scroll_wheel_zoom": True, **map_options})
-        self._panel = fence_panel.FencePanel(find, self.map)
+        self._panel = fence_panel.FencePanel(find, self.map, keeps_draft=draft)
         super().__init__([self._panel, self.map])
         self.add_class("gsz-fence-editor")
         self._parts = [self._panel, self.layout, *([] if self.map is map else [self.map])]
@@ -85,7 +88,7 @@ def _finder(given: object) -> Callable[[], gs.Geofences]:
     elif isinstance(given, gs.Geofences):
         fences = given
     elif isinstance(given, str | PathLike):
-        fences = fence_panel.read(given)
+        fences = fence_saving.read(given)
     else:
         raise gs.Error(f"fences should be gs.Geofences, a file's path, a flow or a service, not {given!r:.80}.")
     return lambda: fences

@@ -1,9 +1,14 @@
 """The edits that a GeofenceEditor makes to a collection, and their undoing."""
 
+import contextlib
 import itertools
+import re
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 import geostreamz as gs
@@ -11,6 +16,8 @@ from geostreamz_widgets.editors.geofence import fence_shapes
 from geostreamz_widgets.map.mercator import WGS84
 
 _MOST_UNDONE = 100
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
+LIMITS = ("active_from", "active_until")
 
 
 class FenceKey(NamedTuple):
@@ -29,17 +36,22 @@ def position_of(version: Any, key: FenceKey | None) -> int | None:
 
 
 class FenceEdits:
-    """The edits to a collection, with their undoing. Each makes one version, and touches only the fences it names."""
+    """The edits to a collection. Each makes one version, and its undoing takes back only what it changed."""
 
     def __init__(self, fences: gs.Geofences) -> None:
         self.fences = fences
-        # What was done, and for each fence that it touched, the fence before and its key afterwards.
-        self._done: deque[tuple[str, list[tuple[Any, FenceKey | None]]]] = deque(maxlen=_MOST_UNDONE)
+        # What was done, and the function that takes it back and returns the fence to select.
+        self._done: deque[tuple[str, Callable[[], FenceKey | None]]] = deque(maxlen=_MOST_UNDONE)
+        self._renamed: dict[FenceKey, FenceKey] = {}
 
     @property
     def latest(self) -> str | None:
         """What `undo` would take back."""
         return next((label for label, _ in reversed(self._done.copy())), None)
+
+    def present(self, key: FenceKey) -> FenceKey:
+        """Return a fence's key as it is now. A drag may have begun before the browser heard of its new name."""
+        return key if position_of(self.fences.current(), key) is not None else self._renamed.get(key, key)
 
     def draw(self, shape: dict[str, Any]) -> FenceKey:
         """Add a `circle` or some `polygons` under a new name."""
@@ -51,69 +63,85 @@ class FenceEdits:
                 self.fences.add_circle(key.name, *shape["circle"], category=key.category, crs=WGS84)
             else:
                 self.fences.add(key.name, fence_shapes.drawn(shape["polygons"]), category=key.category, crs=WGS84)
-        self._done.append((f"drawing {key.name}", [(None, key)]))
+        self._done.append((f"drawing {key.name}", partial(self.fences.remove, key.name, category=key.category)))
         return key
 
     def reshape(self, key: FenceKey, shape: dict[str, Any]) -> None:
         """Give a fence a new `circle` or new `polygons`."""
         old, crs = self._fence(key), self.fences.crs
         if "circle" in shape:
-            self.fences.change(key.name, category=key.category, circle=shape["circle"], crs=WGS84)
+            self._change(key, circle=shape["circle"], crs=WGS84)
         else:
-            new = fence_shapes.reshaped(shape["polygons"], old.shape, crs)
-            self.fences.change(key.name, new, category=key.category, crs=crs)
-        self._done.append((f"reshaping {key.name}", [(old, key)]))
+            self._change(key, shape=fence_shapes.reshaped(shape["polygons"], old.shape, crs), crs=crs)
+        before = {"circle": tuple(old.circle), "crs": WGS84} if old.circle else {"shape": old.shape, "crs": crs}
+        self._done.append((f"reshaping {key.name}", partial(self._change, key, **before)))
 
     def rename(self, key: FenceKey, new: FenceKey) -> None:
         """Give a fence another name or category."""
-        old = self._fence(key)
+        self._fence(key)
         if new != key:
-            self.fences.change(key.name, category=key.category, new_name=new.name, new_category=new.category)
-            self._done.append((f"renaming {key.name}", [(old, new)]))
+            self._change(key, new_name=new.name, new_category=new.category)
+            self._renamed = {old: new for old, now in self._renamed.items() if now == key} | {key: new}
+            undo = partial(self._change, new, new_name=key.name, new_category=key.category)
+            self._done.append((f"renaming {key.name}", undo))
 
-    def limit(self, key: FenceKey, limit: str, time: str | None) -> None:
-        """Set a fence's ``active_from`` or ``active_until``. None is no limit."""
-        old = self._fence(key)
-        self.fences.change(key.name, category=key.category, attributes={limit: time})
-        self._done.append((f"timing {key.name}", [(old, key)]))
+    def set_attribute(self, key: FenceKey, name: str, text: str) -> None:
+        """Set one attribute of a fence, to a value of the type that the others have. A blank is none."""
+        old, version = self._fence(key), self.fences.current()
+        others = version.attribute(name).drop_null() if name in version.attribute_names else pa.nulls(0)
+        self._change(key, attributes={name: (text if name in LIMITS else _typed(text, others)) if text else None})
+        undo = partial(self._change, key, attributes={name: old.attributes.get(name)})
+        self._done.append((f"timing {key.name}" if name in LIMITS else f"setting {name} of {key.name}", undo))
 
     def delete(self, key: FenceKey) -> None:
         """Remove a fence."""
         old = self._fence(key)
         self.fences.remove(key.name, category=key.category)
-        self._done.append((f"deleting {key.name}", [(old, None)]))
+
+        def undo() -> FenceKey:
+            if position_of(self.fences.current(), key) is not None:
+                raise gs.Error(f"there is another fence called {old.name!r} by now.")
+            self._add(old, self.fences.crs)
+            return key
+
+        self._done.append((f"deleting {key.name}", undo))
 
     def take_in(self, others: gs.Geofences) -> int:
-        """Add other fences. Return how many of them replaced one of the same category and name."""
-        with self.fences.editing():
-            present = {FenceKey(fence.category, fence.name): fence for fence in self.fences}
-            touched: list[tuple[Any, FenceKey | None]] = []
-            for fence in others:
-                self._add(fence, others.crs)
-                key = FenceKey(fence.category, fence.name)
-                touched.append((present.get(key), key))
-        self._done.append((f"importing {others.label}", touched))
-        return sum(old is not None for old, _ in touched)
+        """Add other fences. Return how many replaced one of the same key. The first to come keep their own CRS."""
+        present = {FenceKey(fence.category, fence.name): fence for fence in self.fences}
+        keys = [FenceKey(fence.category, fence.name) for fence in others]
+        if present:
+            with self.fences.editing():
+                for fence in others:
+                    self._add(fence, others.crs)
+        else:
+            self.fences.replace(others)
+            self.fences.origin = others.origin
+
+        def undo() -> None:
+            for key in keys:
+                if key in present:
+                    self._add(present[key], self.fences.crs)
+                else:
+                    self.fences.remove(key.name, category=key.category)
+
+        self._done.append((f"importing {others.label}", undo))
+        return len(present.keys() & keys)
+
+    def replace(self, others: gs.Geofences) -> None:
+        """Make the fences those of a draft."""
+        before = gs.Geofences(self.fences.current())
+        self.fences.replace(others)
+        self._done.append(("restoring the draft", partial(self.fences.replace, before)))
 
     def undo(self) -> FenceKey | None:
         """Take back the latest edit. Return the fence that it restored, if just one."""
-        if not self._done:
-            return None
-        _, touched = self._done.pop()
         with self.fences.editing():
-            for old, key in reversed(touched):
-                if key is None:
-                    if position_of(self.fences.current(), FenceKey(old.category, old.name)) is not None:
-                        raise gs.Error(f"there is another fence called {old.name!r} by now.")
-                elif old is None:
-                    self.fences.remove(key.name, category=key.category)
-                    continue
-                elif key != (old.category, old.name):
-                    self.fences.change(key.name, category=key.category, new_name=old.name, new_category=old.category)
-                    continue
-                self._add(old, self.fences.crs)
-        old = touched[0][0] if len(touched) == 1 else None
-        return FenceKey(old.category, old.name) if old else None
+            return self._done.pop()[1]() if self._done else None
+
+    def _change(self, key: FenceKey, **changes: Any) -> FenceKey:
+        self.fences.change(key.name, category=key.category, **changes)
+        return FenceKey(changes.get("new_category", key.category), changes.get("new_name", key.name))
 
     def _add(self, fence: Any, crs: str) -> None:
         # A null says nothing of an attribute's type, and is what a fence has without it.
@@ -128,3 +156,14 @@ class FenceEdits:
         if (position := position_of(version, key)) is None:
             raise gs.Error(f"there is no fence {key.name!r} any more.")
         return version[position]
+
+
+def _typed(text: str, others: pa.Array) -> Any:
+    """Return a text as a value like an attribute's others. If it cannot be one, the collection refuses it."""
+    if len(others) and not (pa.types.is_integer(others.type) or pa.types.is_floating(others.type)):
+        for kind in (others.type, *[pa.timestamp("us")] * pa.types.is_timestamp(others.type)):
+            with contextlib.suppress(pa.ArrowException):
+                return pa.array([text]).cast(kind)[0].as_py()
+    elif _NUMBER.fullmatch(text):
+        return float(text) if "." in text else int(text)
+    return text

@@ -3,25 +3,28 @@
 import base64
 import contextlib
 import tempfile
+import threading
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 import traitlets
 
 import geostreamz as gs
 from geostreamz_widgets.editors.geofence import fence_shapes
-from geostreamz_widgets.editors.geofence.fence_edits import FenceEdits, FenceKey, position_of
+from geostreamz_widgets.editors.geofence.fence_edits import LIMITS, FenceEdits, FenceKey, position_of
+from geostreamz_widgets.editors.geofence.fence_saving import FenceSaving, columns_of, read
 from geostreamz_widgets.map.live_map import LiveMap
 from geostreamz_widgets.map.mercator import WGS84
 from geostreamz_widgets.shared import assets, texts
 from geostreamz_widgets.shared.panel import Panel, Snapshot
 
 _LISTED = 200
-_LIMITS = ("active_from", "active_until")
 _MOST_VERTICES_SHOWN = 20_000
 
 
@@ -31,11 +34,15 @@ class FencePanel(Panel):
     _esm = assets.module("editors/geofence/static/fence_editor.js")
     _css = assets.styles("shared/static/parts.css", "editors/geofence/static/fence_editor.css")
 
+    lists_files = True
+
     map_id = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, find: Callable[[], gs.Geofences], live_map: LiveMap) -> None:
+    def __init__(self, find: Callable[[], gs.Geofences], live_map: LiveMap, *, keeps_draft: bool) -> None:
         self._find, self._map = find, live_map
         self._edits = FenceEdits(find())
+        self._saving = FenceSaving(self._edits.fences, keeps_draft=keeps_draft)
+        self._acting = threading.RLock()  # the browser's messages and the timer come in different threads
         self._earlier: gs.Geofences | None = None
         """Edited fences that a new description of the service has left behind."""
         self._selected: FenceKey | None = None
@@ -53,6 +60,9 @@ class FencePanel(Panel):
             self._edits, self._earlier = FenceEdits(fences), old.fences if old.latest else self._earlier
             self._map.remove_fences(old.fences)
             self._map.add_fences(fences)
+            drafts, self._saving = self._saving.drafts, FenceSaving(fences, keeps_draft=False)
+            if drafts:
+                self._saving.drafts, drafts.is_own = drafts, False
         return self._edits
 
     def close(self) -> None:
@@ -61,19 +71,28 @@ class FencePanel(Panel):
         super().close()
 
     def receive(self, message: dict[str, Any]) -> None:
-        try:
-            answer = self._act(message) or {}
-        except (gs.Error, OSError) as error:
-            text = str(error)
-            answer = {"problem": text[:1].upper() + text[1:] if text.partition(" ")[0].isalpha() else text}
-        self._answer = {**answer, "to": message.get("about", message["do"]), "number": self._answer["number"] + 1}
+        with self._acting:
+            before = self.edits.fences.current()
+            try:
+                answer = self._act(message) or {}
+            except (gs.Error, OSError) as error:
+                text = texts.reason(error)
+                answer = {"problem": text[:1].upper() + text[1:] if text.partition(" ")[0].isalpha() else text}
+            if self.edits.fences.current() is not before:
+                self._saving.edited()
+            self._answer = {**answer, "to": message.get("about", message["do"]), "number": self._answer["number"] + 1}
         self.hurry()
 
     def snapshot(self) -> Snapshot:
-        edits, answer = self.edits, self._answer
+        with self._acting:
+            return self._snapshot()
+
+    def _snapshot(self) -> Snapshot:
+        edits, answer, saving = self.edits, self._answer, self._saving
         version = edits.fences.current()
         if (state := (version, answer["number"])) != self._latest[0]:
-            selected = position_of(version, self._selected)
+            selected, drafts = position_of(version, self._selected), saving.drafts
+            saving.keep_draft()
             content = {
                 **self._list(version, selected),
                 "python": self._python(edits.fences),
@@ -82,12 +101,18 @@ class FencePanel(Panel):
                 "selected": None if selected is None else _described(version, selected),
                 "undo": edits.latest or (None if self._earlier is None else "losing your edited fences"),
                 "answer": answer,
+                "path": saving.path,
+                "unsaved": bool(drafts) and saving.is_unsaved,
+                "offer": drafts.offer if drafts else "",
+                "trouble": drafts.trouble if drafts else "",
             }
             self._latest = state, Snapshot(content)
         return self._latest[1]
 
     def _act(self, message: dict[str, Any]) -> dict[str, Any] | None:
-        edits = self.edits
+        edits, drafts = self.edits, self._saving.drafts
+        if message.get("key"):
+            message = message | {"key": edits.present(FenceKey(*message["key"]))}
         match message:
             case {"do": "search", "text": text}:
                 self._search = text.strip()
@@ -110,8 +135,19 @@ class FencePanel(Panel):
                     raise gs.Error("a fence needs a name.")
                 edits.rename(FenceKey(*key), new)
                 self._selected = new
-            case {"do": "limit", "key": key, "about": limit, "time": time} if limit in _LIMITS:
-                edits.limit(FenceKey(*key), limit, time.strip() or None)
+            case {"do": "limit", "key": key, "about": limit, "time": time} if limit in LIMITS:
+                edits.set_attribute(FenceKey(*key), limit, time.strip())
+            case {"do": "attribute", "key": key, "name": name, "text": text}:
+                if name.strip() in ("", "name", "category"):
+                    raise gs.Error("an attribute needs a name of its own.")
+                edits.set_attribute(FenceKey(*key), name.strip(), text.strip())
+            case {"do": "restore"} if drafts:
+                drafts.restore(lambda draft: edits.replace(gs.Geofences.read(draft, name="name", category="category")))
+                self._map.fit(edits.fences)
+            case {"do": "decline"} if drafts:
+                drafts.decline()
+            case {"do": "columns", "path": path, "layer": layer}:
+                return {"columns": columns_of(path.strip(), layer.strip())}
             case {"do": "delete", "key": key}:
                 edits.delete(FenceKey(*key))
             case {"do": "undo"} if not edits.latest and self._earlier is not None:
@@ -123,27 +159,34 @@ class FencePanel(Panel):
                 with tempfile.TemporaryDirectory() as folder:
                     copy = Path(folder, Path(path).name)
                     copy.write_bytes(base64.b64decode(content))
-                    return self._import(str(copy), options)
+                    return self._import(str(copy), options, is_upload=True)
             case {"do": "import", "path": path, "options": options}:
                 return self._import(path, options)
             case {"do": "save", "path": path}:
-                return _save(edits.fences, path.strip(), replace=message.get("replace", False))
+                return self._saving.save(path.strip(), replace=message.get("replace", False))
         return None
 
-    def _import(self, path: str, options: dict[str, str]) -> dict[str, Any]:
+    def _import(self, path: str, options: dict[str, str], *, is_upload: bool = False) -> dict[str, Any]:
         if not path.strip():
             raise gs.Error("give the path of a file, or upload one.")
         others = read(path.strip(), **{name: text.strip() for name, text in options.items() if text.strip()})
-        replaced = self.edits.take_in(others)
+        if is_upload:
+            others.origin = None  # its copy is about to go
+        replaced, crs = self.edits.take_in(others), self.edits.fences.crs
         if len(others):
             self._map.fit(others)
         replacing = f", replacing {replaced:,} of the same name" if replaced else ""
         done = f"Imported {texts.counted(len(others), 'fence')}{replacing}."
-        return {"done": " ".join([done, *others.notices[:3]])}
+        converted = [f"They were converted from {others.crs:.40} to {crs:.40}, which the others are in."] * (
+            others.crs != crs
+        )
+        return {
+            "done": " ".join([done, *converted, *others.notices[:3]]),
+            "columns": columns_of(path.strip(), options.get("layer", "").strip()),
+        }
 
     def _list(self, version: Any, selected: int | None) -> dict[str, Any]:
-        full_names = pc.binary_join_element_wise(version.categories, version.names, "/")
-        matching = np.flatnonzero(np.asarray(pc.match_substring(full_names, self._search, ignore_case=True), bool))
+        matching = np.flatnonzero(_matches(version, self._search))
         listed = matching[:_LISTED].tolist()
         if selected is not None and selected in matching[_LISTED:]:
             listed.append(selected)
@@ -164,27 +207,16 @@ class FencePanel(Panel):
         return self._code[1]
 
 
-def read(path: Any, **options: str) -> gs.Geofences:
-    """Read a file of fences. A column called category, which a saved file has, gives the categories."""
-    fences = gs.Geofences.read(path, **options)
-    if "category" not in options and "category" in fences.current().attribute_names:
-        return gs.Geofences.read(path, **options, category="category")
-    return fences
-
-
-def _save(fences: gs.Geofences, path: str, *, replace: bool) -> dict[str, Any]:
-    if not path:
-        raise gs.Error("give the file a name, such as fences.gpkg.")
-    file = Path(path).expanduser().absolute()
-    if "${" in path:  # it would name another file than the one that is checked here
-        raise gs.Error("write the path out, without ${...}.")
-    if file.exists() and not replace:
-        return {"problem": f"{path} exists already.", "exists": path}
-    with fences.editing():
-        fences.save(file)
-        if file.suffix.lower() == ".gpkg" and len(fences):  # it keeps everything, so the Python can just read it
-            fences.origin = gs.Geofences.read(file, name="name", category="category").origin
-    return {"done": f"Saved {texts.counted(len(fences), 'fence')} to {path}."}
+def _matches(version: Any, search: str) -> Any:
+    """Tell which fences have a text in their names or attributes. ``depth=12`` asks for one attribute's whole value."""
+    columns = {name: version.attribute(name).cast(pa.string()) for name in (version.attribute_names if search else ())}
+    name, equals, value = (part.strip().lower() for part in search.partition("="))
+    if equals and (asked := [column for title, column in columns.items() if title.lower() == name]):
+        found = [pc.equal(pc.utf8_lower(column), value) for column in asked]
+    else:
+        full_names = pc.binary_join_element_wise(version.categories, version.names, "/")
+        found = [pc.match_substring(column, search, ignore_case=True) for column in (full_names, *columns.values())]
+    return np.any([np.asarray(marks.fill_null(fill_value=False), bool) for marks in found], axis=0)
 
 
 def _described(version: Any, position: int) -> dict[str, Any]:
@@ -192,10 +224,14 @@ def _described(version: Any, position: int) -> dict[str, Any]:
     (area,) = version.take(np.array([position])).areas
     facts = [["Area", f"{area / 1e6:,.2f} km²" if area >= 1e5 else f"{area:,.0f} m²"]] if area else []
     given = {name: value for name, value in fence.attributes.items() if value is not None}
-    facts += [[name, texts.as_text(value)] for name, value in given.items() if name not in _LIMITS]
+    written = {
+        name: str(value).removesuffix("+00:00") if isinstance(value, datetime) else str(value)
+        for name, value in given.items()
+    }
     return {
         "key": [fence.category, fence.name],
         "facts": facts,
-        "limits": {name: str(given.get(name, "")).removesuffix("+00:00") for name in _LIMITS},
+        "attributes": [[name, written.get(name, "")] for name in version.attribute_names if name not in LIMITS],
+        "limits": {name: written.get(name, "") for name in LIMITS},
         "shape": fence_shapes.editable(fence, version.crs),
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import geostreamz as gs
 from geostreamz.extension import AnyFlow, Description, Link, mapped_flows
@@ -22,6 +22,31 @@ class MapContents:
     """Each with the pattern that selects from it."""
     kinds: list[str] = field(default_factory=list)
     """The transitions that its geofence steps can give."""
+
+
+class StatefulStep(NamedTuple):
+    """A geofence or an incident step, whose state a map asks for."""
+
+    name: str
+    prefix: str | None
+    """That of a geofence step. An incident step has None."""
+    fences: gs.Geofences | None
+    inputs: list[str]
+    reads: list[str]
+
+
+def stateful_steps(description: Description) -> list[StatefulStep]:
+    """Return the geofence steps and the incident steps."""
+    return [
+        StatefulStep(name, getattr(step, "prefix", None), step.fences, inputs_of(description, name), reads_of(logical))
+        for name, logical in description.items()
+        if isinstance(step := logical.element, gs.steps.Geofence | gs.steps.Incident)
+    ]
+
+
+def reads_of(logical: Any) -> list[str]:
+    """Return the flows that an element reads."""
+    return list(map(str, logical.links))
 
 
 def of_service(description: Description) -> MapContents:

@@ -1,14 +1,15 @@
 """The data of one layer of a map, and the watches that keep it current as the service is edited and restarted."""
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Protocol
 
 import pandas as pd
 
 import geostreamz as gs
-from geostreamz.extension import AnyFlow, AnyService, Description, Watch
+from geostreamz.extension import AnyFlow, AnyService, Description, Watch, is_finite, new_conditions, still_passing
 from geostreamz_widgets.map.data import contents
 from geostreamz_widgets.map.data.positions import Points, PositionStore
 from geostreamz_widgets.map.data.transitions import TransitionLog
@@ -25,6 +26,8 @@ class ShownService(Protocol):
 
     def stats(self) -> pd.DataFrame: ...
 
+    def held(self, step: str) -> gs.Batch: ...
+
 
 class LayerData:
     """The positions, transitions and fences that a map has of a flow or a service.
@@ -38,6 +41,7 @@ class LayerData:
         self.service, self.transitions = service, transitions
         self.fences: list[tuple[gs.Geofences, str | None]] = []
         self.kinds: list[str] = []
+        self.steps: list[contents.StatefulStep] = []
         self._new_positions = new_positions
         self.positions: dict[str, PositionStore] = {}
         clocks = service.stats()["clock"].dropna()
@@ -58,6 +62,26 @@ class LayerData:
         for positions in self.positions.copy().values():
             positions.thin()
 
+    def held(self, steps: Iterable[contents.StatefulStep]) -> list[tuple[contents.StatefulStep, gs.Batch]]:
+        """Return what each of these steps holds open, if it has run. This waits for the service."""
+        running = self.service.stats().index
+        return [(step, self.service.held(step.name)) for step in steps if step.name in running]
+
+    def restore(self, steps: Iterable[contents.StatefulStep], own_name: str | None = None) -> None:
+        """Show the tracks that were inside a fence before the map was opened, or the service was started again."""
+        for step, visits in self.held(step for step in steps if step.prefix is not None):
+            if not len(visits):
+                continue
+            self.transitions.restore(step.prefix or "", visits)
+            names = list(visits.definition.fields)
+            events = visits.with_columns(visits.definition.keeping(names[: names.index(f"{step.prefix}fence")]))
+            clocks = self.service.stats()["clock"].dropna()
+            clock = int(clocks.max().timestamp() * 1e6) if len(clocks) else int(events.time.max())
+            if len(step.reads) == 1 and (
+                store := self.positions.get(contents.OWN if step.reads == [own_name] else step.reads[0])
+            ):
+                store.restore(events, clock)
+
     def close(self) -> None:
         """Stop watching."""
 
@@ -74,6 +98,7 @@ class LocalLayerData(LayerData):
         self._flow = source if isinstance(source, AnyFlow) else None
         self._lock = threading.RLock()
         self._watches: dict[tuple[str, str | None], Watch] = {}  # by element, and prefix if for transitions
+        self._started, self._is_restored = self.service.started, False
         self._following: Watch | None = self.service.follow(self._follow, on_restart=self._clear)
         try:
             self._follow(current_description(self.service))
@@ -106,8 +131,34 @@ class LocalLayerData(LayerData):
                     del self.positions[name]
             for name in coming.positions:
                 lineage, end = (self._flow.description, self._flow.name) if self._flow else (description, name)
-                self.positions[name].origin = repr([self.service.name, contents.inputs_of(lineage, end)])
+                store = self.positions[name]
+                store.inputs, store.is_finite = contents.inputs_of(lineage, end), is_finite({**lineage, **description})
+                store.origin = repr([self.service.name, store.inputs])
             self.fences, self.kinds = coming.fences, coming.kinds
+            self.steps = contents.stateful_steps({**(self._flow.description if self._flow else {}), **description})
+            self._follow_conditions()
+            if not self._is_restored and self.service.status in ("running", "paused", "failing"):
+                self._is_restored = True
+                threading.Thread(target=self._restore, name="geostreamz preview", daemon=True).start()
+
+    @property
+    def _own_name(self) -> str | None:
+        own = self._watches.get((contents.OWN, None))
+        return own.name if own else None
+
+    def _follow_conditions(self) -> None:
+        """Take off the map what an edit now filters out."""
+        before, self._started = self._started, self.service.started
+        for name, store in self.positions.items():
+            flow = self._own_name if name == contents.OWN else name
+            lineage = self._flow.description if self._flow and flow not in self._started else {}
+            if flow and (conditions := new_conditions(_with(before, lineage), _with(self._started, lineage), flow)):
+                store.keep(partial(still_passing, conditions=conditions))
+
+    def _restore(self) -> None:
+        shown = {name or self._own_name for name, prefix in self._watches.copy() if prefix is not None}
+        with contextlib.suppress(gs.Error):  # the run was edited or ended meanwhile
+            self.restore([step for step in self.steps if step.name in shown], self._own_name)
 
     def _contents(self, description: Description) -> contents.MapContents:
         if self._flow is None:
@@ -130,6 +181,12 @@ class LocalLayerData(LayerData):
         for positions in self.positions.copy().values():
             positions.clear()
         self.transitions.clear()
+        self._is_restored = False
+
+
+def _with(description: Description, lineage: Description) -> Description:
+    """Return a description with a flow that no output reads."""
+    return {**description, **{name: logical for name, logical in lineage.items() if name not in description}}
 
 
 def current_description(service: AnyService) -> Description:

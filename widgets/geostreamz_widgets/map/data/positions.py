@@ -2,7 +2,8 @@
 
 import itertools
 import threading
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
@@ -19,7 +20,11 @@ ENOUGH_WAITING_ROWS = 200_000
 MOST_WAITING_ROWS = 5_000_000  # past this the timer has stalled, and the service's thread does the work
 _ROWS_OF_A_BATCH = 100  # what one weighs besides its rows
 SMALL_BATCH = 5_000  # batches with fewer rows than this, on average, are joined before they are read
+MOST_TRACKS = 500_000  # past this, those that have been silent longest go
+RECENT_ROWS = 100_000  # of all tracks together, for the chart of one
 _MICROSECOND = timedelta(microseconds=1)
+_DAY = timedelta(days=1)
+_MOST_SMALL_BATCHES = 100
 _generations = itertools.count()
 
 
@@ -59,8 +64,11 @@ class PositionStore:
     The service's thread only queues batches. Whichever thread holds the lock works them in.
     """
 
-    def __init__(self, forget_after: timedelta, last: int, trail: int | timedelta | None = None) -> None:
-        self._age = forget_after // _MICROSECOND
+    def __init__(self, forget_after: timedelta | None, last: int, trail: int | timedelta | None = None) -> None:
+        """With no `forget_after`, points go after a day, unless the run `is_finite`."""
+        self._forget_after, self.is_finite = forget_after, False
+        self.inputs: list[str] = []
+        """Those that its events come from."""
         self._last, self._trail = last, trail
         self.origin = ""
         self._lock = threading.Lock()
@@ -101,10 +109,37 @@ class PositionStore:
             self._take_waiting()
             self._begin()
 
+    def keep(self, stays: Callable[[gs.Batch], NDArray[np.bool_]]) -> None:
+        """Take off the map the points whose events `stays` does not mark."""
+        with self._lock:
+            self._catch_up()
+            if self._points:
+                self._drop(self._points, ~stays(self._points.events))
+
+    def restore(self, rows: gs.Batch, clock: int) -> None:
+        """Show the last events that a step has kept, unless newer ones of their tracks are shown."""
+        with self._lock:
+            self._catch_up()
+            rows = rows.with_columns(self._points.events.definition) if self._points else rows
+            # When they were received is not kept. Their own times stand for that, if they go by the same clock.
+            is_near = rows.time >= clock - _DAY // _MICROSECOND
+            stamps = gs.Batch.from_timer(
+                rows.definition, rows.data, np.where(is_near, np.minimum(rows.time, clock), clock)
+            )
+            self._show([gs.Batch(rows.definition, rows.data, stamps.stamps, clock).at_times(rows.time)])
+
+    def recent(self) -> list[gs.Batch]:
+        """Return the newest events of all tracks."""
+        with self._lock:
+            return list(self._recent)
+
     def _begin(self) -> None:
+        self.hidden: Counter[str] = Counter()
+        """How many events are not shown, since they were too ``old``, too ``many`` or ``unplaced``."""
+        self._recent: list[gs.Batch] = []
         self._points: Points | None = None
         self._index = gs.steps.KeyIndex()
-        self._generation = next(_generations)
+        self.generation = next(_generations)
         self._count = 0
         self.clock: int | None = None
 
@@ -131,12 +166,35 @@ class PositionStore:
         self.clock = end
         batches = [batch for batch in batches if len(batch)]
         if (rows := sum(map(len, batches))) and definition.crs:
-            self._show([gs.Batch.concat(batches)] if rows < SMALL_BATCH * len(batches) else batches)
-        if (old := self._points) and (gone := (old.events.clock < end - self._age) | old.events.removals).any():
+            batches = [gs.Batch.concat(batches)] if rows < SMALL_BATCH * len(batches) else batches
+            self.hidden["unplaced"] += sum(batch[definition.geometry_fields[0]].null_count for batch in batches)
+            self._show(batches)
+            self._remember(batches if definition.track_id else [])
+        if old := self._points:
+            age, clocks, kept = self._forget_after or _DAY, old.events.clock, ~old.events.removals
+            is_old = kept & (clocks < end - age // _MICROSECOND) & bool(self._forget_after or not self.is_finite)
+            self.hidden["old"] += int(is_old.sum())
+            if (excess := int((kept := kept & ~is_old).sum()) - max(MOST_TRACKS, self._last)) > 0:
+                kept[np.flatnonzero(kept)[np.argpartition(clocks[kept], excess)[:excess]]] = False
+                self.hidden["many"] += excess
+            self._drop(old, ~kept)
+
+    def _drop(self, old: Points, gone: NDArray[np.bool_]) -> None:
+        if gone.any():
             points = old.take(np.flatnonzero(~gone))
-            if definition.track_id:
+            if old.events.definition.track_id:
                 self._index.remove(old.ids[gone])
             self._points = replace(points, trails=_of_tracks(points.trails, points.ids))
+
+    def _remember(self, batches: list[gs.Batch]) -> None:
+        recent = [*self._recent, *batches]
+        rows = sum(map(len, recent))
+        while recent and (rows := rows - len(recent[0])) >= RECENT_ROWS:
+            del recent[0]
+        if sum(len(batch) < SMALL_BATCH for batch in recent) > _MOST_SMALL_BATCHES:
+            whole = gs.Batch.concat(recent)
+            recent = [whole.slice(max(len(whole) - RECENT_ROWS, 0), len(whole), whole.end)]
+        self._recent = recent
 
     def _adapt_to(self, new: gs.Definition) -> None:
         """Keep the points through an edit of the flow, unless it changes what their fields mean."""
@@ -146,6 +204,7 @@ class PositionStore:
         same_roles = (old.track_id, old.time, old.geometry) == (new.track_id, new.time, new.geometry)
         if same_roles and all(old[name].arrow_type == new[name].arrow_type for name in old.fields if name in new):
             self._points = replace(points, events=points.events.with_columns(new))
+            self._recent = self._recent if old == new else []
         else:
             self._begin()
 
@@ -170,6 +229,8 @@ class PositionStore:
                 return
             points = self._placed(batches, rows, (self._count + np.arange(len(rows))) % 2**32)
             self._count += len(rows)
+            coming = sum(int((_usable(batch) & ~batch.removals).sum()) for batch in batches)
+            self.hidden["many"] += max(coming + (len(old.ids) if old else 0) - self._last, 0)
         points = old.followed_by(points) if old else points
         everything = np.arange(len(points.ids))
         points = points.take(
@@ -189,7 +250,7 @@ class PositionStore:
         ]
         events = gs.Batch.concat(taken)
         places = mercator.project(*events.points(), events.definition.crs or mercator.WGS84)
-        points = Points(events, places, ids, self._generation, self.origin)
+        points = Points(events, places, ids, self.generation, self.origin)
         lost = np.isnan(places[:, 0]) & ~events.removals
         return points.take(np.flatnonzero(~lost)) if lost.any() else points
 

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
-from geostreamz_widgets.map.data.contents import inputs_of
+from geostreamz_widgets.map.data.contents import StatefulStep, inputs_of, reads_of
 from geostreamz_widgets.map.data.layer_data import LayerData
 from geostreamz_widgets.map.data.positions import PositionStore
 from geostreamz_widgets.map.data.transitions import TransitionLog
@@ -39,7 +39,7 @@ class RemoteCache:
         self._overview = gs.RemoteService.NOTHING
         self._updated: datetime | None = None
         self._layers: list[RemoteLayerData] = []
-        self._rejects = pd.DataFrame(columns=["element", "reason", "position", "record"])
+        self._rejects = pd.DataFrame(columns=["element", "reason", "position", "record", "time"])
         self._rejected: object = None
         self._chosen: str | None = None
         self._latest: tuple[tuple[str | None, object], pd.DataFrame] = (None, None), pd.DataFrame()
@@ -82,7 +82,7 @@ class RemoteCache:
     def stats(self) -> pd.DataFrame:
         """As `gs.Service.stats`. With no connection, nothing is known of rates and health."""
         stats = self._overview.stats
-        return stats.assign(rate=0.0, health="unknown") if self.trouble else stats
+        return stats.assign(rate=0.0, health="unknown", retry_seconds=None) if self.trouble else stats
 
     def links(self) -> pd.DataFrame:
         """As `gs.Service.links`."""
@@ -100,8 +100,12 @@ class RemoteCache:
         """Return the last changes in the number of workers."""
         return self._overview.scaling
 
-    def rejects(self, *, last: int) -> pd.DataFrame:
-        """Return each element's newest rejects."""
+    def held(self, step: str) -> gs.Batch:
+        """As `gs.Service.held`. It alone asks the server, and so waits."""
+        return self._remote.held(step)
+
+    def rejects(self, *, last: int, with_time: bool = True) -> pd.DataFrame:
+        """Return each element's newest rejects, always with their times."""
         return self._rejects.groupby("element", sort=False).tail(last)
 
     def latest(self, element: str) -> pd.DataFrame:
@@ -143,7 +147,7 @@ class RemoteCache:
         for layer in self._layers:
             layer.catch_up(remote, overview)
         if (rejected := (connections, stats["rejected"].to_dict())) != self._rejected:
-            self._rejects, self._rejected = remote.rejects(last=_REJECTS), rejected
+            self._rejects, self._rejected = remote.rejects(last=_REJECTS, with_time=True), rejected
         if chosen and chosen in stats.index and (passed := (chosen, stats.loc[chosen, "out"])) != self._latest[0]:
             self._latest = passed, remote.latest(chosen)
         self._overview, self.updated_at, self.connections = overview, updated_at, connections
@@ -162,6 +166,7 @@ class RemoteLayerData(LayerData):
     ) -> None:
         super().__init__(cache, new_positions, transitions)
         self._cursors: dict[tuple[str, str], str] = {}
+        self._unrestored: set[str] = set()
         self._collections: dict[tuple[str, str], gs.Geofences] = {}
 
     def catch_up(self, remote: gs.RemoteService, overview: Any) -> None:
@@ -171,13 +176,27 @@ class RemoteLayerData(LayerData):
         self._collections = {key: known[key] if key in known else remote.geofences(key[0]) for key in versions}
         self.fences = [(self._collections[name, version], select) for name, version, select in overview.fences]
         self.kinds = [kind for _, kinds in overview.transitions.values() for kind in kinds]
+        fences = {name: collection for (name, _), collection in self._collections.items()}
+        self.steps = [
+            StatefulStep(
+                name,
+                overview.transitions[name][0] if name in overview.transitions else None,
+                fences.get(overview.fenced.get(name)),
+                inputs_of(overview.elements, name),
+                reads_of(element),
+            )
+            for name, element in overview.elements.items()
+            if name in overview.transitions or element.type == "incident"
+        ]
         for flow in self.positions.keys() - set(overview.positions):
             del self.positions[flow]
             self._cursors.pop(("positions", flow), None)
         for flow in overview.positions:
             if flow not in self.positions:
                 self.positions[flow] = self._new_positions()
-            self.positions[flow].origin = repr(inputs_of(overview.elements, flow))
+            store = self.positions[flow]
+            store.inputs, store.is_finite = inputs_of(overview.elements, flow), overview.is_finite
+            store.origin = repr(store.inputs)
             news = remote.positions(flow, self._cursors.get(("positions", flow), ""))
             if news.anew:
                 self.positions[flow].clear()
@@ -194,3 +213,7 @@ class RemoteLayerData(LayerData):
             if news.rows is not None:
                 self.transitions.add(overview.transitions[name][0], news.rows, past=news.anew)
             self._cursors["transitions", name] = news.cursor
+        self._unrestored |= {name for name, news in steps.items() if news.anew}
+        if self._unrestored and self.service.status in ("running", "paused", "failing"):
+            self.restore(step for step in self.steps if step.name in self._unrestored)
+            self._unrestored.clear()

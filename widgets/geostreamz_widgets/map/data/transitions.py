@@ -29,6 +29,8 @@ class Transition(NamedTuple):
     track: str
     fence: str
     time: str
+    track_id: str
+    visit: str
 
 
 class TransitionLog:
@@ -57,6 +59,16 @@ class TransitionLog:
                     self._kept.extend(self._transitions(tail, prefix, seen_at))
             return list(self._kept)
 
+    def restore(self, prefix: str, visits: gs.Batch) -> None:
+        """List the enters of these open visits before the others, if it has none of theirs and has room."""
+        known = {transition.visit for transition in self.read()}
+        starts = visits[f"{prefix}visit_start"].cast("int64").fill_null(0).to_numpy()
+        newest = np.argsort(starts, kind="stable")[-_KEPT:]
+        enters = self._transitions(visits.take(newest).at_times(starts[newest]), prefix, -np.inf)
+        missing = [enter._replace(kind="enter") for enter in enters if enter.visit not in known]
+        with self._lock:
+            self._kept = deque([*missing, *self._kept], maxlen=_KEPT)
+
     def clear(self) -> None:
         """Forget them all."""
         with self._lock:
@@ -65,7 +77,7 @@ class TransitionLog:
 
     def _transitions(self, batch: gs.Batch, prefix: str, seen_at: float) -> Iterator[Transition]:
         definition = batch.definition
-        wanted = {f"{prefix}transition", f"{prefix}fence", definition.track_id, self._label}
+        wanted = {f"{prefix}transition", f"{prefix}fence", f"{prefix}visit_id", definition.track_id, self._label}
         rows = batch.data.select([name for name in definition.fields if name in wanted]).to_pylist()
         places = (
             mercator.project(*batch.points(), definition.crs) if definition.crs else np.full((len(rows), 2), np.nan)
@@ -80,4 +92,6 @@ class TransitionLog:
                     texts.title(definition, row, self._label),
                     texts.as_text(row.get(f"{prefix}fence")),
                     str(np.datetime64(moment // 10**6, "s"))[11:] if moment in _YEARS_1_TO_9999 else "",
+                    texts.as_text(row.get(definition.track_id or "")),
+                    texts.as_text(row.get(f"{prefix}visit_id")),
                 )

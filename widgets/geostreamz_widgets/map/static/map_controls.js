@@ -1,5 +1,5 @@
-// What lies over the map: its controls, the legend, the fields of a track, the name of a fence, and a hint while it is empty.
-import { html, setChildren, setText } from "../../shared/static/dom.js";
+// What lies over the map: its controls, the legend, the name of what is pointed at, and a hint while it is empty.
+import { html, setText } from "../../shared/static/dom.js";
 import { TrackSearch } from "./track_search.js";
 import { Legend } from "./legend.js";
 
@@ -14,15 +14,16 @@ const HINTS = {
 export class MapControls {
   constructor(container, send, showFollowed) {
     const card = (name) => html("div", { class: `gsz gsz-card gsz-${name}` });
-    [this.details, this.tip, this.hint] = ["details", "tip", "hint"].map(card);
+    [this.tip, this.hint] = ["tip", "hint"].map(card);
     [this.search, this.legend] = [new TrackSearch(send, showFollowed), new Legend(send)];
-    for (const node of [this.search.node, this.legend.node, this.details]) {
+    for (const node of [this.search.node, this.legend.node]) {
       for (const type of ["click", "dblclick", "mousedown", "pointerdown", "mousemove", "wheel", "keydown"]) {
         node.addEventListener(type, (event) => event.stopPropagation()); // or Leaflet would take it
       }
     }
-    this.all = [this.search.node, this.legend.node, this.details, this.tip, this.hint];
+    this.all = [this.search.node, this.legend.node, this.tip, this.hint];
     container.append(...this.all);
+    if (container.closest(".gsz-fence-editor")) this.legend.node.open = false; // or it would lie over the handles
   }
 
   show(content, stale, fullest) {
@@ -31,14 +32,6 @@ export class MapControls {
     this.legend.show(content, stale, fullest);
     const empty = status && !layers.some(({ groups }) => groups.length);
     setText(this.hint, empty ? (HINTS[status] ?? "The run has ended. Start it again to see positions.") : "");
-  }
-
-  showDetails(details, { pinned, onLeft }) {
-    this.details.classList.toggle("gsz-pinned", pinned);
-    this.details.classList.toggle("gsz-on-left", onLeft);
-    if (!details) return this.details.replaceChildren();
-    const fields = details.fields.flatMap(([name, value]) => [html("span", { class: "gsz-quiet" }, name), html("span", {}, value)]);
-    setChildren(this.details, [html("b", {}, details.title), html("div", { class: "gsz-fields" }, ...fields)]);
   }
 
   showTip(names, { x, y }) {

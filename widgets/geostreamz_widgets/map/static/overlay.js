@@ -1,5 +1,6 @@
 // All that canvas.py adds to one view of a map.
 import { MapControls } from "./map_controls.js";
+import { card } from "./card.js";
 import { Layers } from "./layers.js";
 import { Marks } from "./marks.js";
 import { fill, hits, label, readOutlines, shade, stroke, trace } from "./outlines.js";
@@ -15,7 +16,6 @@ const FRAME_MS = 30;
 // More marks than this fade in steps, or a browser on the service's machine would take a core from it.
 const MOST_SMOOTH_MARKS = 60;
 const COARSE_FRAME_MS = 1200;
-const CARD_REACH = 375; // pixels from the left that the card of fields covers when it is on that side
 
 function readTheme(container) {
   const style = getComputedStyle(container);
@@ -34,17 +34,24 @@ export class Overlay {
   marks = new Marks();
   traced = [];
   pick = null;
-  pinned = false;
-  onLeft = false;
+  opened = null; // {track: pick} or {fence: index}
+  charted = null;
   drawnAt = 0;
   undo = [];
 
   constructor(model, map) {
     Object.assign(this, { model, map, container: map.getContainer() });
     this.panes = Object.fromEntries(Object.entries(PANES).map(([name, z]) => [name, new CanvasPane(map, name, z)]));
-    this.controls = new MapControls(this.container, (message) => model.send(message), () => this.choose(this.pinned ? null : this.following.pick, null, true));
+    this.controls = new MapControls(this.container, (message) => model.send(message), () => this.open(this.opened ? null : { track: this.following.pick }));
+    this.card = card({
+      close: () => (this.open(null), this.container.focus({ preventScroll: true })),
+      track: (track) => this.open({ track }),
+      chart: (field) => ((this.charted = field), this.open(this.opened)),
+    });
+    this.container.after(this.card.node);
     this.container.setAttribute("data-lm-suppress-shortcuts", "true");
     this.readOutlines();
+    model.send({ open: null });
 
     for (const name of ["fences", "background"]) this.listen(model, `change:${name}`, () => this.readOutlines());
     this.listen(model, "change:inactive", () => this.readInactive());
@@ -60,7 +67,7 @@ export class Overlay {
     });
     this.listen(map, "mousemove", ({ containerPoint }) => this.hover(containerPoint));
     this.listen(map, "mouseout", () => this.hover({ x: NaN, y: NaN }));
-    this.listen(map, "click", ({ containerPoint }) => this.choose(this.pickAt(containerPoint), containerPoint, true));
+    this.listen(map, "click", (event) => this.click(event));
     this.listen(map, "movestart", () => (this.panning = true));
     this.listen(map, "moveend", () => {
       this.panning = false;
@@ -70,7 +77,7 @@ export class Overlay {
       if (this.following) model.send({ follow: null });
       this.abandoned = this.following?.id; // the kernel may be too busy to hear
     });
-    this.container.addEventListener("keydown", ({ key }) => key === "Escape" && this.choose(null));
+    this.container.addEventListener("keydown", ({ key }) => key === "Escape" && this.open(null));
     for (const type of ["pointerdown", "keydown"]) {
       this.container.addEventListener(type, () => model.send({ touched: true }), { once: true, capture: true });
     }
@@ -95,6 +102,7 @@ export class Overlay {
     clearTimeout(this.fading);
     for (const pane of Object.values(this.panes)) pane.canvas.remove();
     this.controls.remove();
+    this.card.node.remove();
   }
 
   listen(emitter, events, listener) {
@@ -103,7 +111,10 @@ export class Overlay {
   }
 
   readOutlines() {
+    const named = (index) => this.fences?.find((part) => part.index === index)?.name;
+    const opened = named(this.opened?.fence);
     this.fences = readOutlines(this.model.get("fences"));
+    if (opened !== undefined) this.open(opened === named(this.opened.fence) ? this.opened : null);
     this.background = readOutlines(this.model.get("background"));
     this.readInactive();
   }
@@ -122,9 +133,10 @@ export class Overlay {
     this.unshaded ||= counts.length !== this.counts.length || counts.some((count, i) => count !== this.counts[i]);
     [this.counts, this.fullest] = [counts, counts.reduce((most, count) => Math.max(most, count), 0)];
     this.controls.show(content, this.layers.all.map(({ stale }) => stale.length), this.fullest);
+    if (this.opened?.track && !this.layers.find(this.opened.track)) this.open(null);
     if (this.pick && !this.layers.find(this.pick)) this.choose(null);
     if (content.following?.id !== this.following?.id) this.centred = this.abandoned = undefined;
-    [this.details, this.following] = [content.details, content.following];
+    [this.details, this.following, this.answer] = [content.details, content.following, content.card];
     this.showDetails();
     this.draw(now);
   }
@@ -146,25 +158,45 @@ export class Overlay {
 
   hover(point) {
     const pick = this.pickAt(point);
-    this.container.classList.toggle("gsz-on-track", Boolean(pick));
     const fences = pick ? [] : hits(this.panes.fences.context, this.traced, point);
+    this.container.classList.toggle("gsz-on-track", Boolean(pick));
     const state = (index) => (this.inactive.has(index) ? " (not active)" : this.counts[index] ? ` (${this.counts[index].toLocaleString("en")} inside)` : "");
-    const names = fences.map(({ name, index }) => name + state(index));
-    this.controls.showTip([...new Set(names)], point);
-    if (!this.pinned) this.choose(pick, point);
+    this.pointer = { point, pick, names: [...new Set(fences.map(({ name, index }) => name + state(index)))] };
+    this.choose(this.opened?.track ?? pick);
   }
 
-  choose(pick, point, pin = false) {
+  // Of fences that lie on each other, the smallest. In a GeofenceEditor, a click on a fence edits it.
+  click({ containerPoint, latlng }) {
+    const track = this.pickAt(containerPoint);
+    const size = ({ left, right, top, bottom }) => (right - left) * (bottom - top);
+    const [fence] = this.container.closest(".gsz-fence-editor") ? [] : hits(this.panes.fences.context, this.traced, containerPoint).sort((a, b) => size(a) - size(b));
+    this.open(track ? { track } : fence ? { fence: fence.index } : null);
+    if (this.opened) this.map.panInside(latlng, { padding: [50, 50], animate: false });
+  }
+
+  open(opened) {
+    if (!opened && !this.opened) return;
+    this.opened = opened;
+    this.model.send({ open: opened, chart: this.charted });
+    this.card.node.hidden = !opened;
+    this.map.invalidateSize({ pan: false });
+    this.choose(opened?.track ?? null);
+  }
+
+  choose(pick) {
     if (String(pick) !== String(this.pick)) {
       this.model.send({ pick });
       this.redraw();
     }
-    Object.assign(this, { pick, pinned: pin && Boolean(pick), onLeft: point?.x > CARD_REACH });
+    this.pick = pick;
     this.showDetails();
   }
 
   showDetails() {
-    this.controls.showDetails(String(this.details?.pick) === String(this.pick) ? this.details : null, this);
+    const { opened, answer, pointer } = this;
+    const of = (pick) => (pick && String(this.details?.pick) === String(pick) ? this.details : null);
+    if (pointer) this.controls.showTip(of(pointer.pick) ? [this.details.title] : pointer.names, pointer.point);
+    if (opened) this.card.show(JSON.stringify(answer?.key) === JSON.stringify(opened) ? answer : null, of(opened.track));
   }
 
   redraw({ ground = false } = {}) {

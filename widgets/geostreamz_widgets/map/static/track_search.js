@@ -23,7 +23,7 @@ export class TrackSearch {
     };
     this.search = html("div", { class: "gsz-search", hidden: "" }, this.input, this.list);
 
-    this.name = html("button", { type: "button", title: "Show its fields" });
+    this.name = html("button", { type: "button", title: "Show its card" });
     this.name.onclick = showFields;
     const stop = html("button", { type: "button", title: "Stop following", "aria-label": "Stop following" }, "×");
     stop.onclick = () => (send({ follow: null }), this.input.focus());

@@ -45,3 +45,14 @@ const WORDS_OF_EXPRESSIONS = /^(and|or|not|in|is|if|else|True|False|None)$/;
 
 // A field's name, as an expression has it.
 export const quotedName = (name) => (/^[A-Za-z_]\w*$/.test(name) && !WORDS_OF_EXPRESSIONS.test(name) ? name : `\`${name}\``);
+
+// A calendar for a text box that takes a date and a time.
+export function datePicker(input, label) {
+  const picker = html("input", { type: "datetime-local", class: "gsz-date-picker", title: label, "aria-label": label });
+  picker.onfocus = () => (picker.value = input.value.replace(" ", "T").slice(0, 16));
+  picker.onchange = () => {
+    input.value = picker.value.replace("T", " ");
+    for (const type of ["input", "change"]) input.dispatchEvent(new Event(type, { bubbles: true }));
+  };
+  return picker;
+}

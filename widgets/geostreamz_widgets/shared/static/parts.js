@@ -1,5 +1,6 @@
 // Pieces that several widgets share. Their styles are in parts.css.
 import { html, setChildren, setText } from "./dom.js";
+import { button } from "./inputs.js";
 
 // A table of {columns, rows, numeric}, as texts.as_table gives it. Returns {node, show}.
 export function table(label, whenEmpty) {
@@ -30,9 +31,9 @@ export function tabs(panes, onChoose = () => {}) {
     });
     onChoose(title);
   }
-  buttons.forEach((button, i) => {
-    button.onclick = () => choose(titles[i]);
-    button.onkeydown = (event) => {
+  buttons.forEach((tab, i) => {
+    tab.onclick = () => choose(titles[i]);
+    tab.onkeydown = (event) => {
       const step = { ArrowLeft: titles.length - 1, ArrowRight: 1 }[event.key];
       if (!step) return;
       const next = buttons[(i + step) % titles.length];
@@ -57,6 +58,14 @@ export function code(label) {
     setTimeout(() => setText(copy, "Copy"), 1500);
   };
   return { node: html("div", { class: "gsz-code" }, text, copy), show: (source) => setText(text, source) };
+}
+
+// The offer of a draft from draft_files.py. `answer` hears "restore" or "decline". Returns {node, show(when)}.
+export function draftOffer(what, answer) {
+  const text = html("span", { class: "gsz-grow" });
+  const node = html("div", { class: "gsz-bar gsz-offer", role: "status", hidden: "" }, text,
+    button("Restore it", () => answer("restore"), { class: "gsz-primary" }), button("Discard it", () => answer("decline")));
+  return { node, show: (when) => ((node.hidden = !when), setText(text, `There is a draft of ${what} that were never saved, from ${when}.`)) };
 }
 
 // Keep JupyterLab's one-letter shortcuts, such as "d, d" for deleting the cell, away from keys typed in a widget.

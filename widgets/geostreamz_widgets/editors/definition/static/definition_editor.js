@@ -15,6 +15,10 @@ const ROLES = {
 };
 const MOST_OFFERED = 8;
 
+// The fields that may have a role, each with its dotted name. As by_path in form.py.
+const byPath = (fields, lead = "") =>
+  fields.flatMap((field) => [[field, lead + field.name], ...(field.type === "group" && !field.many ? byPath(field.members, `${lead}${field.name}.`) : [])]);
+
 // The selects that give fields their roles. A field that takes a role takes a type that suits it.
 function roleControls(link) {
   const crs = textBox({ size: 12, placeholder: "EPSG:4326", "aria-label": "CRS", "data-key": "crs" });
@@ -24,7 +28,7 @@ function roleControls(link) {
     const select = (controls[role] = html("select", { "aria-label": label, "data-key": role }));
     select.onchange = () => {
       link.draft[role] = select.value;
-      const field = link.draft.fields.find(({ id }) => id === select.value);
+      const [field] = byPath(link.draft.fields).find(([{ id }]) => id === select.value) ?? [];
       if (field && !types.includes(field.type)) field.type = types === NUMBERS ? "double" : types[0];
       link.edited();
       link.rebuild();
@@ -36,7 +40,7 @@ function roleControls(link) {
 
   function build() {
     const { draft } = link;
-    const fields = draft.fields.map(({ id, name }) => [id, name]);
+    const fields = byPath(draft.fields).filter(([{ type }]) => type !== "group").map(([{ id }, name]) => [id, name]);
     for (const role of Object.keys(ROLES)) {
       const choices = [["", "None"], ...(role === "geometry" ? [["xy", "X and Y fields"]] : []), ...fields];
       setChoices(controls[role], choices, choices.some(([id]) => id === draft[role]) ? draft[role] : "").disabled = draft.owner !== "user";
@@ -66,7 +70,7 @@ function render({ model, el }) {
   const count = html("span", { class: "gsz-badge gsz-warning" });
   const copy = button("Copy to edit", () => ((link.draft.owner = "user"), link.edited(), link.rebuild("name")));
   const infer = button("Infer again", () => link.send({ infer: true }), { title: "Replace these fields with those of the sample" });
-  const sample = sampleControls(link.send);
+  const sample = sampleControls(model, link.send);
   const roles = roleControls(link);
   const fields = fieldList(link, roles.build);
   const add = button("Add field", () => fields.add(), { "data-key": "add" });

@@ -73,7 +73,7 @@ export function fieldList(link, onRename) {
       return (controls[key] = named(node, key, `${label} of`));
     }
     // A field that came with the form, and that the sample has, goes on reading its column under a new name.
-    const given = !depth && /^f\d+$/.test(field.id);
+    const given = /^f\d+$/.test(field.id);
     function keepColumn(name) {
       const column = field.column || (given && values.title ? field.name : "");
       field.column = column === name ? "" : column;
@@ -100,7 +100,7 @@ export function fieldList(link, onRename) {
       if (!open || details.children.length) return;
       const many = named(html("input", { type: "checkbox" }), "many", "List in");
       Object.assign(many, { checked: field.many, disabled: locked, onchange: () => ((field.many = many.checked), link.edited(), describe()) });
-      details.append(...optionsOf(field).filter(([key]) => key !== "column" || !depth).map(([key, [label, , choices]]) => labelled(label, control(key, label, choices))), labelled("List", many));
+      details.append(...optionsOf(field).map(([key, [label, , choices]]) => labelled(label, control(key, label, choices))), labelled("List", many));
       describe();
     }
     const more = named(button("Options", () => disclose(details.hidden), { class: "gsz-small" }), "options", "Options of");

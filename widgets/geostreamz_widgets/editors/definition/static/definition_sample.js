@@ -1,6 +1,7 @@
 // The controls that choose a sample: a file or pasted text, its format, and where its records are.
 import { html, setChildren, setText } from "../../../shared/static/dom.js";
 import { button, keepingFocus, labelled, newId, sentence, setChoices, textBox } from "../../../shared/static/inputs.js";
+import { fileBrowser } from "../../../shared/static/file_browser.js";
 
 const FORMATS = {
   csv: "CSV", tsv: "TSV", json: "JSON", jsonl: "JSON Lines", geojson: "GeoJSON", esri_json: "Esri JSON", parquet: "Parquet",
@@ -20,10 +21,11 @@ const OPTIONS = {
   encoding: ["Encoding", "found", 9, [...TABLES, "json", "jsonl", "geojson"]],
 };
 
-export function sampleControls(send) {
+export function sampleControls(model, send) {
   const files = html("datalist", { id: newId() });
   const path = textBox({ list: files.id, "aria-label": "Sample file", class: "gsz-grow" });
   const open = () => send({ path: path.value });
+  const browser = fileBrowser(model, path, open);
   path.oninput = (event) => {
     const picked = (event.inputType ?? "insertReplacementText") === "insertReplacementText";
     if (picked && !path.value.endsWith("/")) open();
@@ -57,7 +59,7 @@ export function sampleControls(send) {
   const tree = html("div", { class: "gsz-scroll gsz-grow", role: "radiogroup", "aria-label": "Where the records are" });
   const places = html("div", { class: "gsz-bar gsz-places", hidden: "" }, html("span", { class: "gsz-heading" }, "Records"), tree);
   const problem = html("div", { class: "gsz-error", role: "alert" });
-  const bar = html("div", { class: "gsz-bar" }, html("span", { class: "gsz-heading" }, "Sample"), path, files, button("Open", open), reload, discloser("Paste text", pasting, text), formatToggle);
+  const bar = html("div", { class: "gsz-bar" }, html("span", { class: "gsz-heading" }, "Sample"), path, files, browser.button, button("Open", open), reload, discloser("Paste text", pasting, text), formatToggle, browser.node);
   const node = html("div", { class: "gsz-sample" }, bar, pasting, formatting, places, problem);
 
   function place({ keys, records: count }) {

@@ -1,6 +1,6 @@
 // One target field: its name, what it takes, and its flags.
 import { html, setText } from "../../../shared/static/dom.js";
-import { button, sentence, setChoices, quotedName, textBox } from "../../../shared/static/inputs.js";
+import { button, datePicker, sentence, setChoices, quotedName, textBox } from "../../../shared/static/inputs.js";
 
 const WRITTEN = { constant: "A value", expression: "as speed * 1.852" };
 
@@ -26,6 +26,7 @@ export function targetRow(link, rule, pick) {
   const text = keyed(textBox({ value: rule.kind in WRITTEN ? rule.text : "", placeholder: WRITTEN[rule.kind] ?? "", class: `gsz-grow gsz-${rule.kind}` }), "text");
   text.hidden = !(rule.kind in WRITTEN);
   text.oninput = () => ((rule.text = text.value), link.edited({ typing: true }));
+  const picker = datePicker(text, `Choose a date for ${rule.name}`);
   const suggested = button("", () => set("field", link.content.rows[rule.id].suggestion, "takes"), { class: "gsz-small gsz-clipped", hidden: "" });
   const remove = keyed(button("✕", () => {
     const { rules } = link.draft;
@@ -37,7 +38,7 @@ export function targetRow(link, rule, pick) {
 
   const [problem, warning] = [html("div", { class: "gsz-problem", role: "alert" }), html("div", { class: "gsz-warning" })];
   const about = html("span", { class: "gsz-mapper-cell" }, name, role, type);
-  const line = html("div", { class: "gsz-mapper-line" }, port, about, html("span", { class: "gsz-mapper-cell" }, takes, text, flag, suggested), ...(free ? [remove] : []));
+  const line = html("div", { class: "gsz-mapper-line" }, port, about, html("span", { class: "gsz-mapper-cell" }, takes, text, flag, suggested, picker), ...(free ? [remove] : []));
   const node = html("div", { class: "gsz-target", role: "listitem" }, line, problem, warning);
   node.addEventListener("click", (event) => event.target.closest("button, select, input") || pick(rule));
   node.rule = rule;
@@ -53,6 +54,7 @@ export function targetRow(link, rule, pick) {
     const kinds = [["auto", automatic], ["constant", "Constant"], ["expression", "Expression"], ...(free && rule.kind !== "empty" ? [] : [["empty", "Always null"]])];
     setChoices(takes, [...kinds, ...sources.map(({ name }) => [`field:${name}`, name])], rule.kind === "field" ? `field:${rule.text}` : rule.kind);
     setText(type, row.type ?? "");
+    picker.hidden = rule.kind !== "constant" || row.type !== "date";
     setText(role, row.role ?? "");
     takes.classList.toggle("gsz-warning", Boolean(row.unmapped) && !free);
     setText(flag, row.unmapped && !free && !row.suggestion ? "unmapped" : row.loss ? "lossy" : "");

@@ -39,8 +39,9 @@ function render({ model, el }) {
   });
   const [preview, python] = [table("First rows", "The first rows show here."), code("Python for this generator")];
   const { note, refusal, apply } = link.parts;
+  const run = button("Start", () => link.send({ run: run.textContent.toLowerCase() }), { hidden: "" });
   root.append(
-    html("div", { class: "gsz-bar" }, html("span", { class: "gsz-title gsz-grow" }, "Generator"), note, apply),
+    html("div", { class: "gsz-bar" }, html("span", { class: "gsz-title gsz-grow" }, "Generator"), note, run, apply),
     refusal,
     problem,
     rate.node,
@@ -100,7 +101,10 @@ function render({ model, el }) {
     }
     setText(problem, Object.entries(content.problems).filter(([name]) => !(name in OPTIONS)).map(([, text]) => sentence(text)).join(" "));
     setText(movers, content.movers);
-    rate.show(content.live);
+    rate.show(content.live, content.silent);
+    run.hidden = !content.live;
+    setText(run, content.live?.running ? "Stop" : "Start");
+    run.disabled = content.silent || !(content.valid || content.live?.running);
     // Half-typed expressions are invalid, so the last good rows stay, dimmed.
     if (content.valid) preview.show(content.preview);
     preview.node.classList.toggle("gsz-stale", !content.valid);

@@ -30,21 +30,22 @@ export function rateBar(change) {
   };
   slider.onblur = () => (move = null);
 
-  function show(live) {
+  function show(live, silent) {
     node.hidden = !live;
-    slider.disabled = !live?.running;
+    slider.disabled = silent || !live?.running;
     if (slider.disabled) {
       move = null;
       say("");
-      return setText(measured, "The generator is not running.");
+      return setText(measured, silent ? "" : "The generator is not running.");
     }
     const rate = live.asked ?? Infinity;
     const floor = rate < live.blocksize && live.blocksize > 1 ? `. It cannot go below its block size, ${live.blocksize.toLocaleString("en")}.` : "";
-    setText(measured, `Measured: ${perSecond(live.measured)}${floor}`);
+    const paused = live.paused ? `. Each block also waits out the pause of ${live.paused.pause}; clear Pause and apply to reach ${perSecond(rate)}.` : "";
+    setText(measured, `Measured: ${perSecond(live.measured)}${paused || floor}`);
     if (move !== null && move !== live.move) return;
     move = null;
     slider.value = RATES.findIndex((step) => step >= rate);
-    say(live.otherPace ? "not set" : perSecond(rate));
+    say(live.otherPace ? "not set" : perSecond(live.paused?.rate ?? rate));
   }
   return { node, show };
 }

@@ -89,9 +89,9 @@ export class Drawing {
     if (!this.held) this.release();
   }
 
-  bringIntoView({ bounds: [west, south, east, north] }) {
+  bringIntoView({ bounds: [west, south, east, north], polygons }) {
     const box = L.latLngBounds([south, west], [north, east]);
-    const small = this.map.getBoundsZoom(box) - this.map.getZoom() > 4;
+    const small = this.map.getBoundsZoom(box) - this.map.getZoom() > (polygons?.flat(2).length > 12 ? 1 : 4); // handles need room
     if (small || !this.map.getBounds().contains(box)) this.map.fitBounds(box.pad(0.6), { maxZoom: 17, animate: false });
   }
 

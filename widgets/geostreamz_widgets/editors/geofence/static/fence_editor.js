@@ -4,7 +4,7 @@ import { Drawing } from "./fence_drawing.js";
 import { fenceFiles } from "./fence_files.js";
 import { fenceForm, fenceList } from "./fence_list.js";
 import { findLeaflet } from "../../../map/static/leaflet_of.js";
-import { code, ownKeys, tabs } from "../../../shared/static/parts.js";
+import { code, draftOffer, ownKeys, tabs } from "../../../shared/static/parts.js";
 import { subscribe } from "../../../shared/static/snapshots.js";
 
 const TOOLS = {
@@ -29,12 +29,14 @@ function render({ model, el }) {
   undo.onclick = () => send("undo");
   const hint = html("span", { class: "gsz-quiet gsz-grow gsz-fence-hint", role: "status" });
   const problem = html("div", { class: "gsz-problem", role: "alert" });
+  const unsaved = html("span", { class: "gsz-flag", role: "status" });
+  const offer = draftOffer("fences", send);
   const bar = html("div", { class: "gsz gsz-bar" }, html("span", { class: "gsz-title" }, "Geofences"),
-    html("div", { class: "gsz-fence-tools", role: "group", "aria-label": "Draw a fence" }, ...tools), hint, undo, problem);
+    html("div", { class: "gsz-fence-tools", role: "group", "aria-label": "Draw a fence" }, ...tools), hint, unsaved, undo, problem, offer.node);
 
   const list = fenceList(send, () => (seek = true));
   const form = fenceForm(send);
-  const files = fenceFiles(send);
+  const files = fenceFiles(model, send);
   const python = code("Python that rebuilds the fences");
   const foot = tabs({ Python: python.node, Import: files.importing, Save: files.saving });
   el.classList.add("gsz-fence-panel");
@@ -60,7 +62,10 @@ function render({ model, el }) {
     files.show(content, fresh);
     python.show(content.python);
     Object.assign(undo, { disabled: !content.undo, title: content.undo ? `Undo ${content.undo}` : "Nothing to undo" });
-    if (fresh) setText(problem, (["draw", "reshape", "delete", "undo"].includes(fresh.to) && fresh.problem) || "");
+    if (fresh) setText(problem, (["draw", "reshape", "delete", "undo", "restore"].includes(fresh.to) && fresh.problem) || content.trouble);
+    setText(unsaved, content.unsaved ? "Not saved" : "");
+    offer.show(content.offer);
+    for (const tool of tools) tool.disabled = content.silent || !drawing;
     if (selected && fresh && (seek || fresh.to === "undo")) drawing?.bringIntoView(selected.shape);
     seek &&= !fresh;
     drawing?.show(selected);
@@ -69,7 +74,7 @@ function render({ model, el }) {
 
   function onKey(event) {
     const { key, target } = event;
-    if (!drawing || target.matches("input, pre")) return;
+    if (!drawing || target.matches("input, select, pre")) return;
     if (key === "Escape" && drawing.tool) drawing.use(null);
     else if (key === "Escape" && latest?.selected) send("select", { key: null });
     else if (key === "Enter" && drawing.tool && !target.matches("button")) drawing.complete();

@@ -1,5 +1,7 @@
 // The editor's forms that import and save a file.
 import { html, setText } from "../../../shared/static/dom.js";
+import { fileBrowser } from "../../../shared/static/file_browser.js";
+import { setChoices } from "../../../shared/static/inputs.js";
 
 const MOST_UPLOADED_MB = 7; // as text, that is within the 10 MiB of one message to Jupyter
 
@@ -18,15 +20,24 @@ function form(path, parts, onSubmit) {
   return { node, tell };
 }
 
-export function fenceFiles(send) {
+export function fenceFiles(model, send) {
   const source = text("GeoJSON, Shapefile, GeoPackage, KML or zip");
-  const choices = { name: text("name"), category: text("category"), crs: text("the file's"), layer: text("the only one") };
+  const choices = { name: html("select"), category: html("select"), crs: text("the file's"), layer: text("the only one") };
   const options = () => Object.fromEntries(Object.entries(choices).map(([name, input]) => [name, input.value]));
+  const askColumns = () => send("columns", { path: source.value, layer: choices.layer.value });
+  function showColumns(columns) {
+    for (const list of [choices.name, choices.category]) {
+      setChoices(list, [["", "Automatic"], ...columns.map((name) => [name, name])], columns.includes(list.value) ? list.value : "");
+    }
+  }
+  showColumns([]);
+  source.onchange = choices.layer.onchange = askColumns;
+  const browser = fileBrowser(model, source, askColumns);
   const picker = html("input", { type: "file", accept: ".geojson,.json,.gpkg,.kml,.kmz,.zip,.gz", hidden: "" });
   const upload = html("button", { type: "button" }, "Upload…");
   const titles = { name: "Name column", category: "Category column", crs: "CRS", layer: "Layer" };
   const importing = form(source, [
-    field("File to import", source), html("button", { class: "gsz-primary" }, "Import file"), upload, picker,
+    field("File to import", source), browser.button, html("button", { class: "gsz-primary" }, "Import file"), upload, picker, browser.node,
     html("div", { class: "gsz-fence-choices" }, ...Object.keys(titles).map((name) => field(titles[name], choices[name]))),
   ], () => {
     importing.tell({ done: "Reading…" });
@@ -48,11 +59,15 @@ export function fenceFiles(send) {
 
   const target = text("fences.gpkg or fences.geojson");
   const replace = html("button", { type: "button", hidden: "" }, "Replace it");
-  const saving = form(target, [field("File to save", target), html("button", { class: "gsz-primary" }, "Save file"), replace],
+  const folders = fileBrowser(model, target, () => target.oninput(), { saving: true });
+  const saving = form(target, [field("File to save", target), folders.button, html("button", { class: "gsz-primary" }, "Save file"), replace, folders.node],
     () => send("save", { path: target.value }));
   target.oninput = () => ((replace.hidden = true), saving.tell({}));
 
-  function show(_, answer) {
+  let offered = null;
+  function show({ path }, answer) {
+    if (offered !== (offered = path)) target.value = path;
+    if (answer?.columns) showColumns(answer.columns);
     if (answer?.to === "import") importing.tell(answer);
     if (answer?.to !== "save") return;
     saving.tell(answer);

@@ -1,13 +1,13 @@
 // The list of fences beside the editor's map, and the form of the selected one.
 import { html, setChildren, setText } from "../../../shared/static/dom.js";
-import { newId } from "../../../shared/static/inputs.js";
+import { button, datePicker, newId, textBox } from "../../../shared/static/inputs.js";
 
 const TIME = "When the fence is active, such as 2026-07-04 20:00";
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
 export function fenceList(send, onChoose) {
   const id = newId();
-  const search = html("input", { type: "search", placeholder: "Filter fences", "aria-label": "Filter fences" });
+  const search = html("input", { type: "search", placeholder: "Filter: a word, or depth=12", "aria-label": "Filter fences" });
   const box = html("div", { class: "gsz-fence-list", role: "listbox", tabindex: 0, "aria-label": "Fences" });
   const empty = html("div", { class: "gsz-empty" });
   const total = html("div", { class: "gsz-quiet gsz-fence-total" });
@@ -51,6 +51,30 @@ export function fenceList(send, onChoose) {
   return { node: html("div", { class: "gsz-fence-browser" }, search, box, empty, total), show };
 }
 
+// A box for each attribute of the collection, and a way to add one. Returns {node, show}.
+function attributeList(set) {
+  const [rows, problem] = [html("div", { class: "gsz-fence-attributes" }), html("div", { class: "gsz-problem", role: "alert" })];
+  const [name, value] = [["Attribute", "New attribute's name"], ["Value", "New attribute's value"]].map(([placeholder, label]) => textBox({ placeholder, "aria-label": label }));
+  const add = () => set(name.value, value.value);
+  value.onkeydown = ({ key }) => key === "Enter" && add();
+  let [boxes, shown] = [new Map(), new Map()];
+
+  function show(attributes, answer, another) {
+    if (!same(attributes.map(([title]) => title), [...boxes.keys()])) {
+      boxes = new Map(attributes.map(([title]) => [title, Object.assign(textBox(), { onchange: ({ target }) => set(title, target.value) })]));
+      rows.replaceChildren(...[...boxes].map(([title, box]) => html("label", { title }, html("span", { class: "gsz-quiet" }, title), box)));
+      shown = new Map();
+    }
+    // What is being typed stays, and so does a value that was refused.
+    for (const [title, text] of attributes) if (another || text !== shown.get(title)) boxes.get(title).value = text;
+    shown = new Map(attributes);
+    if (another || answer?.to === "attribute") setText(problem, (!another && answer.problem) || "");
+    if (boxes.has(name.value.trim()) && answer?.to === "attribute" && !answer.problem) name.value = value.value = "";
+  }
+  const adding = html("div", { class: "gsz-fence-row" }, name, value, button("Add", add, { "aria-label": "Add the attribute" }));
+  return { node: html("div", { class: "gsz-fence-attributes" }, rows, problem, adding), show };
+}
+
 export function fenceForm(send) {
   const suggestions = html("datalist", { id: newId() });
   const inputs = {
@@ -64,13 +88,15 @@ export function fenceForm(send) {
   const [labels, problems] = [{}, {}];
   for (const [name, input] of Object.entries(inputs)) {
     problems[name] = html("div", { class: "gsz-problem", role: "alert", id: newId() });
-    labels[name] = html("label", {}, html("span", { class: "gsz-quiet" }, titles[name]), input);
+    const label = html("label", {}, html("span", { class: "gsz-quiet" }, titles[name]), input);
+    labels[name] = name.startsWith("active") ? html("div", { class: "gsz-fence-row" }, label, datePicker(input, `Choose when it ${name === "active_from" ? "begins" : "ends"}`)) : label;
     input.setAttribute("aria-describedby", problems[name].id);
   }
   const facts = html("div", { class: "gsz-fence-facts" });
+  const attributes = attributeList((name, text) => send("attribute", { key: fence.key, name, text }));
   const remove = html("button", { type: "button" }, "Delete fence");
   const node = html("div", { class: "gsz-fence-form", role: "group", "aria-label": "Selected fence", hidden: "" },
-    ...Object.keys(inputs).flatMap((name) => [labels[name], problems[name]]), facts, remove, suggestions);
+    ...Object.keys(inputs).flatMap((name) => [labels[name], problems[name]]), facts, attributes.node, remove, suggestions);
   let [fence, shown] = [null, {}];
 
   for (const about of ["name", "category"]) {
@@ -104,6 +130,7 @@ export function fenceForm(send) {
       input.setAttribute("aria-invalid", Boolean(problems[name].textContent));
     }
     shown = values;
+    attributes.show(fence.attributes, answer, another);
     labels.radius.hidden = !fence.shape.circle;
     setChildren(suggestions, categories.map((value) => html("option", { value })));
     setChildren(facts, fence.facts.flatMap(([name, value]) => [html("span", { class: "gsz-quiet", title: name }, name), html("span", { title: value }, value)]));
