@@ -96,6 +96,21 @@ def look_up(flow, url, **options):
     return flow.call(url, adds={"owner": "string"}, name="call", retries=0, **options)
 
 
+def test_an_outage_that_ends_among_the_first_lookups_blames_no_event(feed):
+    statuses = [500]
+
+    async def answer(request):
+        return web.json_response({"owner": request.path[1:]}, status=statuses.pop() if statuses else 200)
+
+    with web_server(answer) as url:
+        flow = feed(False)
+        owners = look_up(flow, url + "/{id}").output(gs.outputs.Memory(last=9))
+        flow.service.start()
+        flow.service.push("feed", [fix(1, id=ship) for ship in "bc"])
+        flow.service.flush()
+    assert owners.to_pandas()["owner"].tolist() == ["b", "c"]
+
+
 @pytest.mark.slow
 @each_state
 @pytest.mark.parametrize(

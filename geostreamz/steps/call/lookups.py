@@ -46,10 +46,12 @@ class LookupRunner:
         """Make the lookups, and take each from `waiting` once it is settled. Raise if the other system is down."""
         retries = self._retries
         while waiting:
+            is_first = self._waits_out_outages and not self._answered  # so it may have been down until just now
             failed = await self._ask_until_many_fail(waiting, max(retries, 1))
             try:
                 await self._check_is_up(failed)
-                again = deque(pending for pending in failed if retries and _is_worth_a_try(pending[1].failure))
+                may_retry = retries or is_first
+                again = deque(pending for pending in failed if may_retry and _is_worth_a_try(pending[1].failure))
                 await asyncio.sleep(max((_pause(lookup.failure, retries) for _, lookup in again), default=0))
                 again, self._was_down = deque(failed) if self._was_down else again, False
                 while again:  # the last try stands between two signs of life, so the end of an outage blames no event
