@@ -27,7 +27,7 @@ AFTER = "\n[child.pid for child in psutil.Process().children(recursive=True)]"
 CLAIMS = {
     "01_harbor": """
 flowing(harbor, "arrivals"); assert harbor.rejects().empty
-assert counts == {"positions": len(pd.read_csv(gs.sample.AIS)), "enter": 119, "exit": 103, "still inside": 16}
+assert counts == {"positions": 8689, "enter": 119, "exit": 103, "still inside": 16}
 """,
     "02_streamz": """
 assert len(rejects) == 1 and "latitude" in rejects[0] and visits.stats().loc[visits.name, "out"] == 2
