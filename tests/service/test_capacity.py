@@ -81,13 +81,13 @@ def test_a_branch_can_be_uneven_though_its_input_is_even(service):
 def test_shares_are_those_of_a_run_and_each_step_has_its_place(service):
     events = stored(service, fixes(), name="all")
     keep(events.filter("n % 4 == 0", name="few").geofence(boxes(H=0), name="visits"), "log")
-    keep(events.buffer(100, name="circles"), "areas")
+    keep(events.buffer(100).buffer(100, name="wider"), "areas")  # many times dearer than sending its rows
     keep(events.reorder("5s", name="sorted"), "ordered")
     costs, stats = service.plan().costs, service.run()
     assert (costs["share"] * 6_000).drop("ordered").round().to_dict() == stats["in"].drop("ordered").to_dict()
     assert set(costs["basis"]) == {"measured"}
     assert (costs["seconds"] > 0).all()
-    assert costs.loc[["visits", "circles", "sorted"], "place"].tolist() == ["by key", "anywhere", "one worker"]
+    assert costs.loc[["visits", "wider", "sorted"], "place"].tolist() == ["by key", "anywhere", "one worker"]
 
 
 def test_a_function_that_waits_limits_the_rate(service):
