@@ -43,7 +43,8 @@ _AFTER = {
 def figures(meters: Mapping[str, Meter]) -> dict[str, dict[str, Any]]:
     """Return the figures of each element. Its lag is all that waits in its own queue and in those upstream."""
     rows, now = {name: meter.read() for name, meter in meters.items()}, wall_clock()
-    oldest = {name: meter.oldest or now for name, meter in meters.items()}
+    # What waits in a queue with no rows is a mark or a signal, which is no lag.
+    oldest = {name: (rows[name]["queued"] and meter.oldest) or now for name, meter in meters.items()}
     upstream: dict[str, set[str]] = {}
     for name, row in rows.items():
         upstream[name] = {name}.union(*(upstream.get(link.name, ()) for link in meters[name].logical.links))
