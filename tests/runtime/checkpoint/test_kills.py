@@ -235,7 +235,7 @@ def test_every_acknowledged_event_comes_out_once(copy):
 @pytest.mark.parametrize("state", ["out/state", "state"], ids=["one disk", "the outputs' disk"])
 def test_a_full_disk_loses_nothing_that_was_acknowledged(copy, state):
     """The disk is a tmpfs that only the service's process has, and is reached from here through /proc."""
-    mounting = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=8m disk out && exec "$@"', "-"]
+    mounting = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=64m disk out && exec "$@"', "-"]
     port = free_port()
     rough = copy("rough", **listener(port, **FILES))
     (rough.folder / "out").mkdir()
@@ -247,7 +247,8 @@ def test_a_full_disk_loses_nothing_that_was_acknowledged(copy, state):
         exits.callback(os.close, held := os.open(f"/proc/{rough.process.pid}/cwd/out", os.O_RDONLY))
         disk, acknowledged, first = Path(f"/proc/self/fd/{held}"), [0], 1
         as_lines = itertools.cycle([False, True])
-        (disk / "ballast").write_bytes(bytes(6_500_000))
+        # Once it is gone there must be room for all that was taken meanwhile, however fast the machine.
+        (disk / "ballast").write_bytes(bytes(64 * 2**20 - 1_900_000))
         while shutil.disk_usage(disk).free and post(
             port, numbers := range(first, first := first + 100), 2, "x" * 200, lines=next(as_lines)
         ):
