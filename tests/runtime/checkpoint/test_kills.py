@@ -232,10 +232,13 @@ def test_every_acknowledged_event_comes_out_once(copy):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("state", ["out/state", "state"], ids=["one disk", "the outputs' disk"])
-def test_a_full_disk_loses_nothing_that_was_acknowledged(copy, state):
-    """The disk is a tmpfs that only the service's process has, and is reached from here through /proc."""
-    mounting = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=64m disk out && exec "$@"', "-"]
+@pytest.mark.parametrize(("state", "size"), [("out/state", 8), ("state", 64)], ids=["one disk", "the outputs' disk"])
+def test_a_full_disk_loses_nothing_that_was_acknowledged(copy, state, size):
+    """The disk is a tmpfs that only the service's process has, and is reached from here through /proc.
+
+    A journal on another disk goes on taking posts, all of which must fit once the ballast is gone.
+    """
+    mounting = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o size={size}m disk out && exec "$@"', "-"]
     port = free_port()
     rough = copy("rough", **listener(port, **FILES))
     (rough.folder / "out").mkdir()
@@ -247,8 +250,7 @@ def test_a_full_disk_loses_nothing_that_was_acknowledged(copy, state):
         exits.callback(os.close, held := os.open(f"/proc/{rough.process.pid}/cwd/out", os.O_RDONLY))
         disk, acknowledged, first = Path(f"/proc/self/fd/{held}"), [0], 1
         as_lines = itertools.cycle([False, True])
-        # Once it is gone there must be room for all that was taken meanwhile, however fast the machine.
-        (disk / "ballast").write_bytes(bytes(64 * 2**20 - 1_900_000))
+        (disk / "ballast").write_bytes(bytes(size * 2**20 - 1_888_608))
         while shutil.disk_usage(disk).free and post(
             port, numbers := range(first, first := first + 100), 2, "x" * 200, lines=next(as_lines)
         ):
