@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import uuid
@@ -12,11 +11,6 @@ from pathlib import Path
 
 from tests.scenes import until
 from tests.server.client import TOKEN, Client
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class Command:

@@ -1,6 +1,7 @@
 """Real servers on the loopback address, and what it takes to run them."""
 
 import contextlib
+import itertools
 import os
 import socket
 
@@ -31,10 +32,22 @@ def web_server(handler, **site):
         background.close()
 
 
+def _ports():
+    """Yield ports below those that the system hands out by itself, from a block that parallel workers do not share."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    for number in itertools.count(os.getpid()):
+        yield 20_000 + 1_500 * (worker % 8) + number % 1_500
+
+
+_PORTS = _ports()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Return a port that nothing listens on, and that no connection or other test will take meanwhile."""
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def certificates(folder):

@@ -8,9 +8,9 @@ from urllib.request import urlopen
 import pytest
 from aiohttp import web
 
-from tests.commands import Command, free_port
+from tests.commands import Command
 from tests.scenes import until
-from tests.servers import web_server
+from tests.servers import free_port, web_server
 
 SERVICE = """
 version: 1

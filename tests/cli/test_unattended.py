@@ -13,9 +13,10 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.storage.folder import InUseError, lock
-from tests.commands import Command, free_port
+from tests.commands import Command
 from tests.scenes import until
 from tests.server.client import TOKEN, Client
+from tests.servers import free_port
 
 pytestmark = [pytest.mark.skipif(os.name == "nt", reason="it needs signals"), pytest.mark.usefixtures("folder")]
 LINE = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}\.\d{3}Z (INFO|WARNING|ERROR) \[\w+\] ")

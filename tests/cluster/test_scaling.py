@@ -62,7 +62,8 @@ def test_workers_are_started_and_released(service, pools, monkeypatch):
     flow = service.input(gs.inputs.Push(), FIX, name="feed")
     flow = flow.apply(lambda row: time.sleep(0.05), adds={}, per="record").motion()
     rows = flow.output(gs.outputs.Memory(last=10_000))
-    service.start(cluster=gs.Cluster("1:2", calm="1s"))
+    # The calm outlasts the rows that are queued when the second worker comes. They would call for it again.
+    service.start(cluster=gs.Cluster("1:2", calm="6s"))
     (first,), sent = service.workers(), [0]
 
     def keep_busy():

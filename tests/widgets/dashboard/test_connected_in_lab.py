@@ -7,9 +7,10 @@ import pytest
 
 import geostreamz as gs
 import geostreamz_widgets as gw
-from tests.commands import Command, free_port
+from tests.commands import Command
 from tests.scenes import boxes, until
 from tests.server.client import TOKEN
+from tests.servers import free_port
 from tests.widgets.parts import canvas_of, data_of
 
 PORT = """
