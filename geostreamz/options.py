@@ -78,6 +78,10 @@ class Options(BaseModel):
         # pydantic would also yield whatever a cached property has stored.
         yield from ((name, getattr(self, name)) for name in type(self).model_fields)
 
+    def __getstate__(self) -> dict[Any, Any]:
+        """Return a copy for pickle to read, since another thread may fill in a cached property meanwhile."""
+        return super().__getstate__() | {"__dict__": self.__dict__.copy()}
+
     def copy(self, **changes: Any) -> Self:
         """Return a checked copy with some options changed."""
         given = {name: getattr(self, name) for name in self.model_fields_set}
