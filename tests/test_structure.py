@@ -25,7 +25,8 @@ def source():
 
 
 def test_no_folder_has_more_than_fifteen_files():
-    files = (path for package in PACKAGES for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    paths = (path for package in PACKAGES for path in package.rglob("*"))
+    files = (path for path in paths if path.is_file() and path.parent.name != "__pycache__")
     assert {folder: count for folder, count in Counter(path.parent for path in files).items() if count > 15} == {}
 
 
