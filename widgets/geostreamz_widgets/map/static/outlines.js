@@ -61,7 +61,9 @@ export function trace(parts, view) {
         }
         if (part.kind === "area") path.closePath();
       }
-      traced.push({ name: part.name, index: part.index, filled: part.kind !== "line", path, left: toX(part.west), right: toX(part.east), top, bottom });
+      const middle = part.kind === "line" && (part.paths[0].length >> 2) * 2;
+      const anchor = middle && [toX(part.paths[0][middle]), view.y(part.paths[0][middle + 1])];
+      traced.push({ anchor, name: part.name, index: part.index, filled: part.kind !== "line", path, left: toX(part.west), right: toX(part.east), top, bottom });
     }
   }
   return traced;
@@ -85,7 +87,7 @@ export function label(context, traced, theme) {
   Object.assign(context, { font: `600 11px ${theme.font}`, textBaseline: "middle", lineWidth: 3, lineJoin: "round" });
   Object.assign(context, { strokeStyle: theme.halo, fillStyle: theme.fenceText });
   const few = traced.length <= 20;
-  const taken = few ? [...traced] : [];
+  const taken = few ? traced.filter((part) => !part.anchor) : [];
   const named = new Set();
   const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
   for (const part of traced) {
@@ -95,7 +97,9 @@ export function label(context, traced, theme) {
     const clear = part.bottom - part.top > 70 ? 20 : 0; // of the editor's handle
     const spots = part.right - part.left > width + 8 ? [[x, y + clear]] : [];
     if (few) spots.push([part.right + 4, y], [part.left - width - 4, y], [x, part.bottom + 9], [x, part.top - 9]);
-    const box = spots
+    // A line's box says little of where the line is.
+    const beside = part.anchor && few && [0, 14, -14].map((down) => [part.anchor[0] + 5, part.anchor[1] + down]);
+    const box = (beside || spots)
       .map(([left, middle]) => ({ left, right: left + width, top: middle - 7, bottom: middle + 7 }))
       .find((spot) => !taken.some((other) => other !== part && overlap(spot, other)));
     if (!box || named.has(part.name)) continue;
