@@ -29,6 +29,11 @@ buses = [
 made = gs.Service("made")
 trades = made.input(gs.inputs.Generator(fields={"price": "random(0, 100)"}, rate=10))
 trades.output(gs.outputs.Memory(last=100))
+depot, streets = gs.Service("depot"), gs.Network.read(gs.sample.STREETS)
+fix = gs.Definition.infer(gs.sample.PLOUGHS, track_id="plough", time="time", x="lon", y="lat")
+ploughs = depot.input(gs.inputs.File(gs.sample.PLOUGHS), fix, name="ploughs")
+coverage = ploughs.snap(streets)["edges"].filter("blade_down").coverage(streets, name="coverage")
+coverage.output(gs.outputs.Memory())
 """
 PLAY = "harbor.stop(); harbor.start(); harbor.set_speed(400)"
 CELLS = {
@@ -38,6 +43,7 @@ CELLS = {
     "designer": "gw.Designer(harbor)",
     "definition-editor": "gw.DefinitionEditor(buses)",
     "field-mapper": "gw.FieldMapper(ships, vessel, fields={'kmh': 'SOG * 1.852'})",
+    "coverage": "winter = gw.LiveMap(depot, layers=[]); depot.run(); winter",
     "generator": "gw.GeneratorPanel(trades)",
 }
 WITH_SHIPS = ("dashboard", "live-map", "geofence-editor", "designer")

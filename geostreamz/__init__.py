@@ -11,6 +11,8 @@ from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error
+from geostreamz.resources.networks import Network
+from geostreamz.resources.timetables import read_gtfs
 from geostreamz.server.remote import RemoteService
 from geostreamz.server.serving import serve
 from geostreamz.service import catalog
@@ -30,6 +32,7 @@ __all__ = [
     "Field",
     "Flow",
     "Geofences",
+    "Network",
     "RemoteService",
     "Service",
     "Sql",
@@ -38,6 +41,7 @@ __all__ = [
     "import_geoevent",
     "inputs",
     "outputs",
+    "read_gtfs",
     "read_sas",
     "sample",
     "serve",

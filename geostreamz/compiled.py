@@ -5,23 +5,35 @@ import logging
 from collections.abc import Callable, Iterator
 from functools import cache
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 _log = logging.getLogger(__name__)
 _loops: set[Callable[..., Any]] = set()
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_unregistered: list[Callable[..., Any]] = []
+
+
+def for_loops(function: _Function) -> _Function:
+    """Let compiled loops call a plain function. In them, it divides by zero as numpy does."""
+    _unregistered.append(function)
+    return function
 
 
 @cache
-def compiled(loop: Callable[..., Any], signature: str | None = None) -> Callable[..., Any]:
+def compiled(loop: Callable[..., Any], signature: str | tuple[Any, ...] | None = None) -> Callable[..., Any]:
     """Return a loop as machine code.
 
     With a `signature`, it is compiled now, or read from the cache on disk. With none, that waits for the first call.
     """
-    import numba  # it takes a while, and most flows never need it
+    import numba.extending  # it takes a while, and most flows never need it
 
     _listen_for_compiling()
+    for function in (functions := _unregistered.copy()):
+        # A function that cannot raise is spared counting its references to arrays, which costs more than its work.
+        numba.extending.register_jitable(error_model="numpy")(function)
+    _unregistered[:] = [function for function in _unregistered if function not in functions]
     _loops.add(loop)
     try:
         machine_code: Callable[..., Any] = numba.njit(signature, cache=True, nogil=True)(loop)

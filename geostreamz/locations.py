@@ -28,7 +28,7 @@ _folder: ContextVar[Path | None] = ContextVar("folder", default=None)
 _bounds: ContextVar[Path | None] = ContextVar("bounds", default=None)
 # Nothing that a program would run or obey: no code, no notebook and no service file.
 _DATA = re.compile(
-    r"\.(csv|tsv|txt|log|dat|json|jsonl|ndjson|geojson|xml|gpx|rss|atom|nmea|pb|parquet|gpkg|shp|kml|kmz|zip|gz"
+    r"\.(csv|tsv|txt|log|dat|json|jsonl|ndjson|geojson|xml|gpx|rss|atom|nmea|pb|pbf|osm|parquet|gpkg|shp|kml|kmz|zip|gz"
     r"|xlsx|xlsm|xls|ods|fgb|gdb|esrijson|geoparquet|sbs|cot|cap"
     r"|pem|crt|key)",
     re.IGNORECASE,

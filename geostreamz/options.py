@@ -62,6 +62,8 @@ class Options(BaseModel):
 
     positional: ClassVar[str | None] = None
     """The one option that may be given without its keyword."""
+    is_inline: ClassVar[bool] = False
+    """Whether, as an option of an element, each of its own options has a place in the form, as ``network.path``."""
 
     def __init__(self, /, *value: Any, **options: Any) -> None:
         model = type(self)

@@ -44,9 +44,9 @@ _PORTS = _ports()
 
 def free_port():
     """Return a port that nothing listens on, and that no connection or other test will take meanwhile."""
-    for port in _PORTS:
+    while True:
         with contextlib.suppress(OSError), socket.socket() as probe:
-            probe.bind(("127.0.0.1", port))
+            probe.bind(("127.0.0.1", port := next(_PORTS)))
             return port
 
 

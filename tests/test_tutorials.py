@@ -77,6 +77,14 @@ assert times["Estimate-arrival"].preview()["minutes"].between(0, 2_000).all()
 flowing(alerts, "speeding-out"); flowing(alerts, "arrivals-out"); assert alerts.rejects().empty
 """,
     "11_writing_a_step": 'assert rows["sailings"].max() > 1; flowing(harbor, "newest")',
+    "12_ploughs": """
+assert len(journeys) == 6 and 0 < len(left) < len(table) and edges["name"].nunique() > 10
+flowing(depot, "file")
+""",
+    "13_buses": """
+assert errors.iloc[-1] < errors.iloc[0] and missed.preview(10_000)["trackId"].tolist() == ["A-east-0740"]
+flowing(agency, "arrivals")
+""",
 }
 
 

@@ -165,6 +165,9 @@ class Operator(ABC):
     def advance(self, clock: int, out: Emitter) -> None:  # noqa: B027
         """Fire every timer due before `clock`, by time and then by key. See `Batch.from_timer`."""
 
+    def pass_time(self, clock: int, out: Emitter) -> None:  # noqa: B027
+        """Do what should not wait for a first row. It follows each `advance`, only if an input upstream is live."""
+
     def postpone(self, microseconds: int) -> None:  # noqa: B027
         """Move timers of silence on, because the input or the service was down for this long."""
 
@@ -176,6 +179,9 @@ class Operator(ABC):
 
     def finish(self, clock: int, out: Emitter) -> None:  # noqa: B027
         """Give the rows that it holds back, at the end of the input or at a stop. The state may go on after a stop."""
+
+    def end(self, clock: int, out: Emitter) -> None:  # noqa: B027
+        """Close what only a later row could close, since the inputs have ended for good. `finish` follows."""
 
     def reset(self, clock: int, out: Emitter) -> None:  # noqa: B027
         """Close what is open, because an edit is about to discard the state."""

@@ -8,6 +8,7 @@ from geostreamz.formats.format import Format
 from geostreamz.formats.geojson import GeoJson
 from geostreamz.formats.gis.kml import Kml
 from geostreamz.formats.gis.layers import FileGeodatabase, FlatGeobuf, GeoPackage, Shapefile
+from geostreamz.formats.gis.osm import OpenStreetMap
 from geostreamz.formats.gtfs_realtime import GtfsRealtime
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.json.lines import JsonLines
@@ -47,6 +48,7 @@ __all__ = [
     "JsonLines",
     "Kml",
     "Nmea",
+    "OpenStreetMap",
     "OsmAnd",
     "OwnTracks",
     "Parquet",

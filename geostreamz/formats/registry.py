@@ -21,6 +21,7 @@ from geostreamz.formats.format import BinaryDecoder, Decoder, Format, chosen_lay
 from geostreamz.formats.geojson import GeoJson
 from geostreamz.formats.gis.kml import Kml
 from geostreamz.formats.gis.layers import FileGeodatabase, FlatGeobuf, GeoPackage, Shapefile
+from geostreamz.formats.gis.osm import OpenStreetMap
 from geostreamz.formats.gtfs_realtime import GtfsRealtime
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.json.lines import JsonLines
@@ -115,7 +116,7 @@ class Zip(Format):
 
 _MODELS: tuple[type[Format], ...] = (
     *(Csv, Tsv, Json, JsonLines, GeoJson, EsriJson, Parquet, Simulator, Excel, Zip),
-    *(GeoPackage, Shapefile, FlatGeobuf, FileGeodatabase, Kml),
+    *(GeoPackage, Shapefile, FlatGeobuf, FileGeodatabase, Kml, OpenStreetMap),
     *(Xml, GeoRss, Gpx, GtfsRealtime, Nmea),
     *(OsmAnd, OwnTracks, Sbs, AircraftJson, CursorOnTarget, Cap, Gbfs, GbfsStations),
 )

@@ -58,7 +58,15 @@ class FenceFile(FenceRecords, _FileOptions):
 
     def column_names(self) -> list[str]:
         """Return the columns that could name its fences."""
-        return list(self._features(self.path.fetched())[0].columns)
+        return list(self.features().columns)
+
+    def features(self) -> Features:
+        """Return its shapes and columns as they are, not yet made into fences."""
+        limit = longest_feature.set(MOST_UNPACKED_BYTES)
+        try:
+            return self._features(self.path.fetched())[0]
+        finally:
+            longest_feature.reset(limit)
 
     def written_back(self, fences: FenceSet, file: Path) -> Self | None:
         if self.is_remote or not file.is_file() or self.path.path.resolve() != file:

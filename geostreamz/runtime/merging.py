@@ -1,6 +1,7 @@
 """Put the rows of several flows in their one order."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,7 +15,8 @@ def in_order(batches: Sequence[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
     joined = Batch.concat(batches)
-    return joined.take(joined.order()) if sum(map(bool, batches)) > 1 else joined
+    ends = [(batch.stamps[CLOCK:, 0].tolist(), batch.stamps[CLOCK:, -1].tolist()) for batch in batches if len(batch)]
+    return joined if all(last <= first for (_, last), (first, _) in pairwise(ends)) else joined.take(joined.order())
 
 
 class Merger:

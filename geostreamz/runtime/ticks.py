@@ -96,6 +96,8 @@ class Signal:
     """The steps whose state is about to be discarded."""
     stopping: bool = False
     """The run is about to stop, and steps must give the rows that they hold back. They may yet go on in another."""
+    closing: bool = False
+    """Steps must close what is open as if the inputs had ended, though rows may yet follow."""
     ended: frozenset[str] = frozenset()
     """The inputs that have ended."""
     barrier: CheckpointBarrier | None = None

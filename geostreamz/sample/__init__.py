@@ -1,8 +1,19 @@
-"""An hour of ships in New York Harbor, and what the tutorials use with it. README.md has the credits."""
+"""The tutorials' data: ships in New York Harbor, and ploughs and buses in Helsinki. README.md has the credits."""
 
 from pathlib import Path
 
-__all__ = ["AIS", "GEOEVENT_EXPORT", "SERVICE", "SHORELINE", "VESSEL_TYPES", "ZONES"]
+__all__ = [
+    "AIS",
+    "BUSES",
+    "GEOEVENT_EXPORT",
+    "PLOUGHS",
+    "SERVICE",
+    "SHORELINE",
+    "STREETS",
+    "TIMETABLE",
+    "VESSEL_TYPES",
+    "ZONES",
+]
 
 _FOLDER = Path(__file__).parent
 
@@ -18,3 +29,11 @@ SERVICE = _FOLDER / "harbor.yaml"
 """A service file that runs the reports through the zones."""
 GEOEVENT_EXPORT = _FOLDER / "geoevent_export.xml"
 """A made-up GeoEvent Server export: two services over the reports, one of them with a custom processor."""
+STREETS = _FOLDER / "helsinki.osm.pbf"
+"""The streets of central Helsinki, © OpenStreetMap contributors."""
+PLOUGHS = _FOLDER / "ploughs.csv.gz"
+"""A made-up morning of three snowploughs on those streets."""
+TIMETABLE = _FOLDER / "timetable.zip"
+"""A made-up GTFS timetable of two bus routes on them."""
+BUSES = _FOLDER / "buses.csv.gz"
+"""Made-up positions of the buses that run it."""

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 from geostreamz.contracts.element import Element
 from geostreamz.locations import VARIABLE
 from geostreamz.messages import Error, about, suggest
-from geostreamz.options import Holds
+from geostreamz.options import Holds, chosen
 from geostreamz.service.files.yaml_file import parse_yaml
 from geostreamz.service.model.element_types import model_for, type_names
-from geostreamz.service.model.forms import Held, Option, options_of, to_form
+from geostreamz.service.model.forms import Held, Option, inline_part, options_of, to_form
 
 __all__ = ["Holds", "from_form", "model_for", "options_of", "to_form", "type_names"]
 
@@ -35,6 +35,9 @@ def from_form(model: type[_Element], values: Mapping[str, Any], base: Element | 
     """
     options = {option.name: option for option in options_of(model)}
     given = {name: getattr(base, name) for name in base.model_fields_set} if base else {}
+    parts = [name for name in model.model_fields if inline_part(model, name)]
+    for part in given.keys() & parts:
+        given |= {f"{part}.{name}": value for name, value in chosen(given.pop(part)).items()}
     problems = {}
     for name, value in values.items():
         if name not in options:
@@ -51,11 +54,17 @@ def from_form(model: type[_Element], values: Mapping[str, Any], base: Element | 
     missing = {name: "this is required." for name, option in options.items() if option.required and name not in given}
     if problems := missing | problems:
         raise FormError(problems)
+    for part in parts:
+        inner = [name for name in given if name.startswith(f"{part}.")]
+        given[part] = {name.removeprefix(f"{part}."): given.pop(name) for name in inner}
     try:
         return model(**given)
     except Error as error:
         place, _, reason = str(error).partition(": ")
-        name, _, within = place.partition(".")
+        if place in parts:
+            inner_place, _, reason = reason.partition(": ")
+            place = f"{place}.{inner_place}"
+        name, _, within = (place, "", "") if place in options else place.partition(".")
         if name not in options:
             raise FormError({"": str(error)}) from None
         raise FormError({name: f"{within}: {reason}" if within else reason}) from None

@@ -17,6 +17,8 @@ from geostreamz.formats.format import Format
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.geo.geodesy.distances import DistanceLike
 from geostreamz.options import explains_calls
+from geostreamz.resources.networks import Network
+from geostreamz.resources.timetables import Timetable
 
 
 class StepMethods(ABC):
@@ -49,6 +51,46 @@ class StepMethods(ABC):
             The step's name in the service. A step with a name keeps its state across edits above it.
         """
         return self._add(steps.AddXyz, locals())
+
+    @explains_calls
+    def along(
+        self,
+        lines: Geofences | Timetable | str | PathLike[str] | pd.DataFrame | None = None,
+        *,
+        gtfs: str | PathLike[str] | None = None,
+        key: str | None = None,
+        within: DistanceLike = "50m",
+        predict: DurationLike | None = None,
+        refresh: DurationLike | None = None,
+        prefix: str = "",
+        name: str | None = None,
+    ) -> Self:
+        """Add a step that adds how far along its own route each event is, and how far off it.
+
+        The new fields are ``along_m``, ``off_route_m`` and ``on_route``. With a timetable there are also
+        ``next_stop_id``, ``next_stop_name``, ``next_stop_sequence``, ``next_stop_eta``, ``delay_seconds`` and
+        ``headway_seconds``, and the port ``arrivals`` has a row for each stop that a vehicle reaches.
+
+        Parameters
+        ----------
+        lines
+            The routes, as fences that are lines. In Python, also a file or a GeoDataFrame of them, or a timetable.
+        gtfs
+            In place of lines, a GTFS timetable: a zip or a folder.
+        key
+            The field that names each event's line, if there are several. For a timetable, ``trip_id`` unless set.
+        within
+            How far from its line an event may be, and still be on its route.
+        predict
+            With a timetable, give the port ``estimates``: at each event, a row for each stop up to this far ahead.
+        refresh
+            How often to look for changes in the timetable. Never unless set.
+        prefix
+            Put before the name of each new field.
+        name
+            The step's name in the service. A step with a name keeps its state across edits above it.
+        """
+        return self._add(steps.Along, locals())
 
     @explains_calls
     def apply(
@@ -312,6 +354,39 @@ class StepMethods(ABC):
         return self._add(steps.ConvexHull, locals())
 
     @explains_calls
+    def coverage(
+        self,
+        network: Network | str | PathLike[str] | Mapping[str, Any],
+        *,
+        every: DurationLike | None = None,
+        min_share: float = 0.5,
+        key: str = "edge_id",
+        attributes: str | Sequence[str] | None = None,
+        name: str | None = None,
+    ) -> Self:
+        """Add a step that keeps when each street was last driven, from the port ``edges`` of a snap step.
+
+        It gives a table of all the streets, with ``last_driven``, ``last_track`` and ``passes``, when its input ends or
+        the service stops. The port ``changes`` has every street at the start, and then a row for each pass.
+
+        Parameters
+        ----------
+        network
+            The streets.
+        every
+            Also give the table this often, if it has changed.
+        min_share
+            How much of a street's length a pass must cover to count.
+        key
+            The field with the street's id.
+        attributes
+            The network's columns to give. All unless set. One whose name is taken gains ``edge_``.
+        name
+            The step's name in the service. A step with a name keeps its state across edits above it.
+        """
+        return self._add(steps.Coverage, locals())
+
+    @explains_calls
     def deduplicate(
         self,
         key: str | Sequence[str] = (),
@@ -439,6 +514,49 @@ class StepMethods(ABC):
             The step's name in the service. A step with a name keeps its state across edits above it.
         """
         return self._add(steps.Envelope, locals())
+
+    @explains_calls
+    def eta(
+        self,
+        fences: Geofences,
+        *,
+        within: DurationLike = "15min",
+        to: str | None = None,
+        hold: DurationLike = "2min",
+        updates: bool = True,
+        gap: DurationLike = "1h",
+        prefix: str = "",
+        select: str | None = None,
+        name: str | None = None,
+    ) -> Self:
+        """Add a step that gives an event when a track is on course to reach a fence soon, as it goes on, and when it
+        arrives.
+
+        The event has the fields of the position that caused it, and ``fence``, ``fence_category``, ``status``, ``eta``,
+        ``eta_seconds``, ``approach_id`` and ``approach_start``.
+
+        Parameters
+        ----------
+        fences
+            The fences. Edits to them reach the running step.
+        within
+            A track is approaching a fence that it will reach within this time, at its present course and speed.
+        to
+            The field that names each track's own destination. Only its speed then counts, while it is getting nearer.
+        hold
+            An approach is abandoned once the track has been off course, or still, for this long.
+        updates
+            Whether to give a new estimate at each position of an approach.
+        gap
+            A track that is silent for this long abandons its approaches, and is forgotten.
+        prefix
+            Put before the name of each new field.
+        select
+            Use only the fences that match this ``category/name`` pattern.
+        name
+            The step's name in the service. A step with a name keeps its state across edits above it.
+        """
+        return self._add(steps.Eta, locals())
 
     @explains_calls
     def explode(
@@ -839,6 +957,7 @@ class StepMethods(ABC):
         distance: DistanceLike,
         *,
         margin: DistanceLike | None = None,
+        predict: DurationLike | None = None,
         max_age: DurationLike = "10min",
         expire_after: DurationLike | None = "30d",
         prefix: str = "",
@@ -856,6 +975,8 @@ class StepMethods(ABC):
             Two tracks meet when they are this far apart, or less, at one instant.
         margin
             They part only when they are this much further apart, so that noise does not make them meet again and again.
+        predict
+            They meet once their courses will bring them that near within this time. Adds ``closest_m``, ``closest_at``.
         max_age
             A position older than this is near nothing.
         expire_after
@@ -985,6 +1106,42 @@ class StepMethods(ABC):
         return self._add(steps.Simplify, locals())
 
     @explains_calls
+    def snap(
+        self,
+        network: Network | str | PathLike[str] | Mapping[str, Any],
+        *,
+        within: DistanceLike = "50m",
+        max_delay: DurationLike = "2min",
+        gap: DurationLike = "5min",
+        prefix: str = "",
+        attributes: str | Sequence[str] | None = None,
+        name: str | None = None,
+    ) -> Self:
+        """Add a step that matches each track to the streets that it drives on.
+
+        Each event gains ``edge_id``, ``along_m``, ``offset_m`` and the edge's attributes, which are null off the
+        network. The port ``edges`` has a row for each edge that is driven, those between two positions included.
+
+        Parameters
+        ----------
+        network
+            The streets.
+        within
+            How far from its street a position may be.
+        max_delay
+            The longest that an event waits for later ones to show which street it is on.
+        gap
+            The silence after which the streets in between are not filled in.
+        prefix
+            Put before the name of each new field but the attributes.
+        attributes
+            The network's columns to give. All unless set. One whose name is taken gains ``edge_``.
+        name
+            The step's name in the service. A step with a name keeps its state across edits above it.
+        """
+        return self._add(steps.Snap, locals())
+
+    @explains_calls
     def symmetric_difference(
         self,
         fences: Geofences,
@@ -1045,6 +1202,8 @@ class StepMethods(ABC):
         *,
         mode: Literal["on_change", "continuous"] = "on_change",
         every: DurationLike | None = None,
+        expected: Timetable | str | PathLike[str] | pd.DataFrame | Sequence[Any] | None = None,
+        key: str | None = None,
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
@@ -1060,12 +1219,58 @@ class StepMethods(ABC):
             ``continuous`` repeats the event for as long as the gap lasts.
         every
             How often a continuous gap is repeated. The same as `after` unless set.
+        expected
+            What should be heard from: a GTFS timetable, or a table with a column of ids and perhaps one called
+            ``start``. One that has not been heard by `after` its start is a gap too.
+        key
+            The field with the ids that are expected. Unless set, ``trip_id`` for a timetable, and else the track id.
         expire_after
             A track that is silent for this long is forgotten.
         name
             The step's name in the service. A step with a name keeps its state across edits above it.
         """
         return self._add(steps.TrackGap, locals())
+
+    @explains_calls
+    def trips(
+        self,
+        *,
+        stop_after: DurationLike = "5min",
+        tolerance: DistanceLike = "100m",
+        gap: DurationLike = "1h",
+        min_distance: DistanceLike = "200m",
+        when: str | None = None,
+        stats: Mapping[str, str] | None = None,
+        fences: Geofences | None = None,
+        expire_after: DurationLike | None = "30d",
+        name: str | None = None,
+    ) -> Self:
+        """Add a step that gives a row for each trip of each track, with its times, length, speeds and line.
+
+        The port ``stops`` has a row for each stop, and ``points`` has the events, each with its ``trip_id``.
+
+        Parameters
+        ----------
+        stop_after
+            How long a track must stay in one place to have stopped.
+        tolerance
+            How far from the centre of a stop its positions may be.
+        gap
+            The silence that ends a trip.
+        min_distance
+            How far from its start a track must get to make a trip.
+        when
+            A condition, such as ``ignition``, that says when a track is under way. Unless set, its positions do.
+        stats
+            For each new field, count, distinct, sum, mean, std, min or max of an expression, as in ``max(speed)``.
+        fences
+            The fences that ``inside()`` and the like test. Edits to them reach the running step.
+        expire_after
+            A track that is silent for this long, and for gap, has its stop ended, and is forgotten.
+        name
+            The step's name in the service. A step with a name keeps its state across edits above it.
+        """
+        return self._add(steps.Trips, locals())
 
     @explains_calls
     def union(

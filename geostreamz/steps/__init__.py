@@ -7,7 +7,9 @@ from geostreamz.events.columns import Flags
 from geostreamz.events.keys import KeyIndex
 from geostreamz.events.problems import Problems
 from geostreamz.geo.geodesy.distances import Distance
+from geostreamz.geo.network.graph import StreetGraph
 from geostreamz.locations import Location
+from geostreamz.resources.networks import NetworkResource
 from geostreamz.steps.apply import Apply
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator
@@ -30,6 +32,10 @@ from geostreamz.steps.geotag import Geotag
 from geostreamz.steps.incident.rows import INCIDENT
 from geostreamz.steps.incident.step import Incident
 from geostreamz.steps.join import Join
+from geostreamz.steps.routes.along import Along
+from geostreamz.steps.routes.eta import Eta
+from geostreamz.steps.streets.coverage import Coverage
+from geostreamz.steps.streets.snap import Snap
 from geostreamz.steps.tracks.clean_tracks import CleanTracks
 from geostreamz.steps.tracks.idle import Idle
 from geostreamz.steps.tracks.motion import Motion
@@ -37,6 +43,7 @@ from geostreamz.steps.tracks.proximity.step import Proximity
 from geostreamz.steps.tracks.rate_limits import Deduplicate, Throttle
 from geostreamz.steps.tracks.reorder import Reorder
 from geostreamz.steps.tracks.track_gap import TRACK_GAP, TrackGap
+from geostreamz.steps.trips.step import Trips
 from geostreamz.steps.window.step import Window
 
 __all__ = [
@@ -44,6 +51,7 @@ __all__ = [
     "INCIDENT",
     "TRACK_GAP",
     "AddXyz",
+    "Along",
     "Apply",
     "Bearing",
     "Buffer",
@@ -53,6 +61,7 @@ __all__ = [
     "Choice",
     "CleanTracks",
     "ConvexHull",
+    "Coverage",
     "Deduplicate",
     "Difference",
     "Distance",
@@ -61,6 +70,7 @@ __all__ = [
     "Emitter",
     "Enrich",
     "Envelope",
+    "Eta",
     "Explode",
     "Filter",
     "Flags",
@@ -81,6 +91,7 @@ __all__ = [
     "Merge",
     "Motion",
     "Nearest",
+    "NetworkResource",
     "Operator",
     "Problems",
     "Project",
@@ -92,10 +103,13 @@ __all__ = [
     "Rule",
     "Select",
     "Simplify",
+    "Snap",
     "Step",
+    "StreetGraph",
     "SymmetricDifference",
     "Throttle",
     "TrackGap",
+    "Trips",
     "Union",
     "Window",
 ]

@@ -126,11 +126,11 @@ def test_a_drive_ends_part_of_the_way_along_a_road(service_area, folder):
     [
         ({"speed": "mph"}, "there is no column 'mph'"),
         ({"speed": "oneway"}, "oneway: '.*' is not a speed"),
-        ({"one_way": "kmh"}, "kmh: '.*' is not a direction"),
+        ({"one_way": "kmh"}, "'.*' in the column 'kmh' is not a direction"),
         ({"roads": "none.gpkg"}, "there is no file"),
-        ({"roads": "text.gpkg"}, "it should be a GeoPackage"),
-        ({"roads": "text.geojson"}, "the roads text.geojson"),
-        ({"roads": "areas.geojson"}, "it should hold lines"),
+        ({"roads": "text.gpkg"}, "it is not a GeoPackage"),
+        ({"roads": "text.geojson"}, "the network text.geojson"),
+        ({"roads": "areas.geojson"}, "it has no lines, only Polygons"),
     ],
 )
 def test_a_mistake_in_the_roads_fails_when_the_step_is_built(service_area, folder, options, message):

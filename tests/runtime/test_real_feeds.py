@@ -14,6 +14,7 @@ import geostreamz as gs
 from geostreamz.runtime.sources import arrivals
 from tests.scenes import FIX, boxes, fix
 from tests.steps.examples import EXAMPLES
+from tests.steps.examples.movement import LINES, NETWORK
 
 # For each step, what makes it from a flow and a setting that an edit may change.
 STEPS = {
@@ -28,6 +29,11 @@ STEPS = {
     "throttle": lambda flow, k, **named: flow.throttle(10 + k, **named),
     "join": lambda flow, k, **named: flow.join(flow.filter("n % 3 == 0"), prefix="other_", max_age=99 + k, **named),
     "calculate": lambda flow, k, **named: flow.calculate({"before": f"previous(n) + {k}"}, **named),
+    "trips": lambda flow, k, **named: flow.trips(stop_after=20 + k, **named),
+    "snap": lambda flow, k, **named: flow.snap(NETWORK, max_delay=20 + k, **named),
+    "coverage": lambda flow, k, **named: flow.snap(NETWORK)["edges"].coverage(NETWORK, min_share=k / 9, **named),
+    "along": lambda flow, k, **named: flow.along(LINES, key="id", within=100 + k, **named),
+    "eta": lambda flow, k, **named: flow.eta(boxes(A=0, B=0.5), gap=600 + k, **named),
     "reorder": lambda flow, k, **named: flow.reorder(**named),
     "window": lambda flow, k, **named: flow.window("20s", key="id", stats={"total": "sum(n)"}, **named),
 }
@@ -37,7 +43,8 @@ PAIRS = {
     "incident": ("id", "status", "Started", "Ended"),
     "proximity": ("meeting_id", "transition", "meet", "part"),
 }
-BY_THE_CLOCK = ["reorder", "window"]  # a stop has these give what they hold back, which an edit does not
+# A stop has these give what they hold back, which an edit does not.
+BY_THE_CLOCK = ["reorder", "window", "coverage"]
 
 
 def test_every_step_with_state_is_driven():

@@ -6,6 +6,7 @@ import pytest
 import geostreamz as gs
 from geostreamz.contracts.durations import parse_duration
 from geostreamz.geo.geodesy.distances import Metres, parse_distance
+from geostreamz.options import descriptions_of
 from tests.scenes import FIX, fix, stored
 
 STEPS = sorted(gs.catalog.type_names("step"))
@@ -18,7 +19,7 @@ def test_each_step_is_a_method_with_the_options_of_its_model(name):
     assert parameters.keys() - {"self", "name"} == {*model.model_fields, *model.input_ports[1:]} - {"type"}
     for option in model.model_fields.keys() - {"type"}:
         field, default = model.model_fields[option], parameters[option].default
-        (description,) = (known.description for known in gs.catalog.options_of(model) if known.name == option)
+        description = " ".join(descriptions_of(model).get(option, "").split())
         assert description, f"{option} is not documented"
         assert description in " ".join(getattr(gs.Flow, name).__doc__.split())
         assert field.is_required() == (default is inspect.Parameter.empty)

@@ -22,6 +22,7 @@ STEPS = [
     steps.Throttle("30s"),
     steps.Reorder("30s"),
     steps.Proximity("1km"),
+    steps.Eta(FENCES),
     steps.Calculate({"before": "previous(n)"}),
 ]
 each_step = pytest.mark.parametrize("step", STEPS, ids=[step.type for step in STEPS])

@@ -10,8 +10,7 @@ import pyproj
 import shapely
 
 import geostreamz as gs
-from geostreamz_service_area.network import Network
-from geostreamz_service_area.roads import Roads
+from geostreamz_service_area.drives import Drives
 
 
 class ServiceArea(gs.steps.Step):
@@ -19,7 +18,7 @@ class ServiceArea(gs.steps.Step):
 
     type: Literal["service_area"] = "service_area"
     roads: gs.steps.Location
-    """A GeoPackage, GeoJSON file or Shapefile of lines. Roads connect where they share a vertex."""
+    """A file of lines, in any format that a `gs.Network` can be."""
     time: gs.steps.Duration
     """How long the drive is, such as ``5min``."""
     speed: str | None = None
@@ -36,7 +35,7 @@ class ServiceArea(gs.steps.Step):
     """The new geometry field, which takes the role."""
 
     def resources(self, inputs: Mapping[str, gs.Definition]) -> Mapping[str, gs.steps.Resource]:
-        return {"roads": Roads(self.roads, self.speed, self.default_speed, self.one_way)}
+        return {"roads": gs.steps.NetworkResource(gs.Network(self.roads, one_way=self.one_way))}
 
     def bind(self, inputs: Mapping[str, gs.Definition], resources: Mapping[str, Any]) -> gs.steps.Operator:
         source = inputs["in"]
@@ -52,13 +51,14 @@ class ServiceAreaOperator(gs.steps.Operator):
 
     waits = True  # a search takes milliseconds for each event, which other branches should not wait for
 
-    def __init__(self, step: ServiceArea, source: gs.Definition, network: Network) -> None:
-        self._step, self._network = step, network
+    def __init__(self, step: ServiceArea, source: gs.Definition, graph: gs.steps.StreetGraph) -> None:
+        self._step, self._graph, self._drives = step, graph, Drives(graph, step.speed, step.default_speed)
         self._to_degrees = pyproj.Transformer.from_crs(source.crs, "EPSG:4326", always_xy=True)
         self.outputs = {"out": source.with_fields({step.into: "geometry"}).copy(geometry=step.into)}
 
     def update(self, resource: str, version: Any, clock: int, out: gs.steps.Emitter) -> None:
-        self._network = version
+        if version is not self._graph:
+            self._graph, self._drives = version, Drives(version, self._step.speed, self._step.default_speed)
 
     def process(self, port: str, batch: gs.Batch, out: gs.steps.Emitter) -> None:
         step, areas = self._step, np.full(len(batch), None)
@@ -66,6 +66,6 @@ class ServiceAreaOperator(gs.steps.Operator):
         for row, (x, y) in enumerate(zip(*places, strict=True)):
             if self.given_up:
                 return
-            areas[row] = self._network.area(x, y, step.time.total_seconds(), step.snap, step.margin)
+            areas[row] = self._drives.area(x, y, step.time.total_seconds(), step.snap, step.margin)
         out.count("unmatched", shapely.is_missing(areas).sum())
         out.emit(batch.with_columns(self.outputs["out"], {step.into: pa.array(shapely.to_wkb(areas), pa.binary())}))

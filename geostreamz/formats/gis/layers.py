@@ -51,13 +51,13 @@ class LayerFormat(Format):
         return self.copy(layer=layer)
 
     def metadata(self, path: Readable, key: str) -> Any:
-        with self._opened(path) as (source, layer), _gdal():
+        with self._opened(path) as (source, layer), gdal_errors():
             return (pyogrio.read_info(source, layer=layer)["layer_metadata"] or {}).get(key)
 
     def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         with self._opened(path) as (source, layer):
             done = 0
-            with _gdal():
+            with gdal_errors():
                 info = pyogrio.read_info(source, layer=layer)
             kinds, total = zip(info["fields"], info["ogr_types"], strict=True), info["features"]
             times = {str(name): Field("date") for name, kind in kinds if kind == "OFTDateTime"}
@@ -71,7 +71,7 @@ class LayerFormat(Format):
     def _tables(self, source: str, layer: str, name: str) -> Iterator[tuple[pa.RecordBatch, dict[str, Any]]]:
         """Yield at least one part of a layer, with its geometry's name and CRS."""
         with ExitStack() as stack:
-            with _gdal():
+            with gdal_errors():
                 options = {"batch_size": _ROWS_READ, "use_pyarrow": True, "return_fids": self.has_object_ids}
                 # As Arrow's timestamps, times would lose their offsets, or gain one that they do not have.
                 options["datetime_as_string"] = True
@@ -90,7 +90,7 @@ class LayerFormat(Format):
             geometries = {_GEOMETRY: crs and crs_name(crs)} if shapes in reader.schema.names else {}
             empty: pa.RecordBatch | None = pa.RecordBatch.from_pylist([], reader.schema)
             while True:
-                with _gdal():
+                with gdal_errors():
                     batch, empty = next(reader, empty), None
                 if batch is None:
                     return
@@ -106,7 +106,7 @@ class LayerFormat(Format):
         with about(path.name):
             self._check(file)
             source = self._source(file)
-            with _gdal():
+            with gdal_errors():
                 kinds = dict(pyogrio.list_layers(source).tolist())
             shaped = [name for name, kind in kinds.items() if kind is not None]
             layer = chosen_layer(list(kinds) if self.layer or not shaped else shaped, self.layer)
@@ -196,7 +196,8 @@ def _in_utf8(column: pa.Array, name: str) -> pa.Array:
 
 
 @contextmanager
-def _gdal() -> Iterator[None]:
+def gdal_errors() -> Iterator[None]:
+    """Have what GDAL raises say that the file is damaged."""
     try:
         with warnings.catch_warnings():
             # We drop measures and close open rings ourselves.

@@ -102,7 +102,7 @@ def keys_of(features: Features, name: str | None, category: str | None, label: s
     columns, count, notices = features.columns, len(features.shapes), []
     if name is None and "name" in map(str.casefold, columns):
         name = next(title for title in ("name", *columns) if title in columns and title.casefold() == "name")
-    name, category = _column("name", name, features), _column("category", category, features)
+    name, category = column_named("name", name, features), column_named("category", category, features)
 
     # A bare row number could be taken for a value of the source's own, such as the number of a district.
     lead = "row " if columns else ""
@@ -154,7 +154,7 @@ def gather(
         if title not in (name, category)
     }
     for limit, wanted in limits.items():
-        if (title := _column(limit, wanted, features) or limit) in attributes:
+        if (title := column_named(limit, wanted, features) or limit) in attributes:
             attributes[limit] = as_limits(title, attributes.pop(title) if title != limit else attributes[title])
     fences = FenceSet(
         crs,
@@ -188,7 +188,8 @@ def _settle_crs(features: Features, given: str | None) -> str:
     return crs
 
 
-def _column(option: str, wanted: str | None, features: Features) -> str | None:
+def column_named(option: str, wanted: str | None, features: Features) -> str | None:
+    """Return the column that an option names, in whatever case."""
     if wanted is None or wanted in features.columns:
         return wanted
     alike = [title for title in features.columns if title.casefold() == str(wanted).casefold()]

@@ -16,7 +16,7 @@ class NearIndex:
 
     def __init__(self, shapes: Shapes) -> None:
         start, end, owners = outlines(np.where(on_globe(shapes), shapes, np.array(None)))
-        order = np.argsort(_along_hilbert_curve((start + end) / 2), kind="stable")
+        order = np.argsort(along_hilbert_curve((start + end) / 2), kind="stable")
         self._edges = start[order], end[order], owners[order]
         self._usable: Flags | None = None
         self._tree: EdgeTree | None = None
@@ -45,7 +45,7 @@ class NearIndex:
         return self._tree
 
 
-def _along_hilbert_curve(places: Floats) -> Integers:
+def along_hilbert_curve(places: Floats) -> Integers:
     """Number places along a curve that fills their bounds, so that close numbers mean close places."""
     numbers = np.zeros(len(places), np.int64)
     if not len(places):

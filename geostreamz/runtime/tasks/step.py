@@ -331,6 +331,8 @@ class StepTask:
         if not operator.key and IN in message.ports and message.ports[IN].has_removals:
             operator.carry(message.ports[IN].hidden_removals(), out)
         operator.advance(self.clock, out)
+        if self.node.upstream.live and self.clock != NO_TIME:
+            operator.pass_time(self.clock, out)
         if signal.update and signal.update.step == self.node.name:
             _, name, version = signal.update
             operator.update(name, version.value, self.clock, out)
@@ -339,6 +341,8 @@ class StepTask:
         if self.node.name in signal.resets:
             operator.reset(self.clock, out)
         has_ended = signal.ended.issuperset(self.node.inputs)
+        if signal.closing or has_ended:
+            operator.end(self.clock, out)
         if signal.stopping or has_ended:
             operator.finish(self.clock, out)
         if has_ended:

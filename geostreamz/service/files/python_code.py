@@ -34,6 +34,7 @@ from geostreamz.locations import Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Options, chosen
 from geostreamz.resources.fence_sources import FenceSource
+from geostreamz.resources.networks import Network
 from geostreamz.resources.remote_tables import RemoteFile
 from geostreamz.service.files.function_source import changed_names, enclosed, globals_used, source_of, submodules_used
 from geostreamz.service.files.references import importable_name, secret_name, written_location
@@ -42,7 +43,7 @@ from geostreamz.service.model.numbering import numbered
 
 _WIDTH = 100
 _MOST_ROWS = 1_000
-_AT_TOP_LEVEL: dict[type, str] = {FeatureLayer: "gs.FeatureLayer", SqlQuery: "gs.Sql"}
+_AT_TOP_LEVEL: dict[type, str] = {FeatureLayer: "gs.FeatureLayer", SqlQuery: "gs.Sql", Network: "gs.Network"}
 _TAKEN = frozenset({"functools", "gs", "pd", "re", "shapely", "streamz", "sys"})
 
 

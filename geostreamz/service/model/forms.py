@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache
+from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -71,7 +72,7 @@ class Held:
 
 
 @cache
-def options_of(model: type[Element]) -> tuple[Option, ...]:
+def options_of(model: type[Options]) -> tuple[Option, ...]:
     """Describe a model's options: those that are required, then its own, then those that it inherits.
 
     >>> from geostreamz.steps import Geotag
@@ -80,7 +81,9 @@ def options_of(model: type[Element]) -> tuple[Option, ...]:
     """
     options = []
     for name, field in model.model_fields.items():
-        if name != "type":
+        if part := inline_part(model, name):
+            options += [replace(option, name=f"{name}.{option.name}") for option in options_of(part)]
+        elif name != "type":
             kind, choices = _kind(field.annotation, field.metadata)
             required = field.is_required()
             default = None if required else _shown(kind, field.get_default(call_default_factory=True))
@@ -88,16 +91,24 @@ def options_of(model: type[Element]) -> tuple[Option, ...]:
             options.append(Option(name, kind, description, required, default, choices))
 
     def generations(option: Option) -> int:
-        return sum(option.name in getattr(parent, "model_fields", ()) for parent in model.__mro__[1:-2])
+        return sum(
+            option.name.partition(".")[0] in getattr(parent, "model_fields", ()) for parent in model.__mro__[1:-2]
+        )
 
     return tuple(sorted(options, key=lambda option: (not option.required, generations(option))))
+
+
+def inline_part(model: type[Options], option: str) -> type[Options] | None:
+    """Return the model of an option whose own options each have a place in the form."""
+    kind = model.model_fields[option].annotation
+    return kind if isinstance(kind, type) and issubclass(kind, Options) and kind.is_inline else None
 
 
 def to_form(element: Element) -> dict[str, Any]:
     """Return what a form holds for each option."""
     shown = {}
     for option in options_of(type(element)):
-        value = getattr(element, option.name)
+        value = attrgetter(option.name)(element)
         is_never = value is None and option.kind == "duration" and option.default is not None
         shown[option.name] = NEVER if is_never else _shown(option.kind, value)
     return shown
@@ -111,7 +122,11 @@ def form_of_entry(
 ) -> dict[str, Any]:
     """Return what a form holds for the options of a service file's entry, however wrong they are."""
     named: dict[str, Mapping[str, Any]] = {"geofences": fences, "definition": definitions}
-    shown = {}
+    shown, entry = {}, dict(entry)
+    for name in model.model_fields.keys() & entry.keys():
+        if part := inline_part(model, name):
+            own = entry[name] if isinstance(entry[name], Mapping) else {part.positional: entry[name]}
+            entry |= {f"{name}.{inner}": value for inner, value in own.items()}
     for option in (option for option in options_of(model) if entry.get(option.name) is not None):
         value = entry[option.name]
         if option.kind in named:

@@ -137,7 +137,7 @@ class TypedStream(Stream):  # type: ignore[misc]
         """
         line = walking.in_order([*walking.above(self), *walking.below(self)])
         roots = (node for node in line if isinstance(node, ElementNode) and not node.sources)
-        waits = [wait for root in roots if (wait := root.emit(Signal(stopping=True)))]
+        waits = [wait for root in roots if (wait := root.emit(Signal(stopping=True, closing=True)))]
         return gen.multi(waits) if waits else None
 
     def send(self, tick: Tick, batch: Batch) -> None:

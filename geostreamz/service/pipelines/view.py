@@ -217,6 +217,14 @@ class PipelineFlow:
         wanted = upstream_of(whole, [self.name])
         return {name: logical for name, logical in whole.items() if name in wanted}
 
+    @property
+    def ports(self) -> tuple[str, ...]:
+        """The output ports of that node."""
+        return self._stream.ports
+
+    def __getitem__(self, port: str) -> "PipelineFlow":
+        return PipelineFlow(self._stream[port], self.service)
+
     def preview(self, records: int) -> pd.DataFrame:
         """Return the newest rows that have passed."""
         return self.service.latest(self.name, self._stream.port or self._stream.ports[0]).tail(records)

@@ -1,6 +1,6 @@
 """Checks that several steps make, of their definitions and of their rows."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from geostreamz.contracts.step import Emitter
 from geostreamz.events.batch import NO_TIME, Batch
@@ -45,3 +45,10 @@ def timed(batch: Batch, out: Emitter) -> Batch:
     if timeless.any():
         out.reject(batch, Problems.where(timeless, "the event has no time. Give the definition time=."))
     return batch.filter(~timeless)
+
+
+def free_name(name: str, taken: Container[str], prefix: str) -> str:
+    """Return a name, with a prefix if it is taken."""
+    while name in taken:
+        name = prefix + name
+    return name

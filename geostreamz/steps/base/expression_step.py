@@ -222,6 +222,9 @@ class TrackMemoryOperator(CustomPartitioning, ExpressionOperator):
         super().postpone(microseconds)
         self._inner.postpone(microseconds)
 
+    def end(self, clock: int, out: Emitter) -> None:
+        self._inner.end(clock, out)
+
     def reset(self, clock: int, out: Emitter) -> None:
         super().reset(clock, out)
         self._inner.reset(clock, out)

@@ -18,6 +18,7 @@ from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, SOURCE, TIME, Bat
 from geostreamz.events.definition import Definition
 from geostreamz.events.keys import Hashes, KeyIndex, compiled_lookup, stable_hash
 from geostreamz.events.problems import Problems
+from geostreamz.events.records import as_column, copy_column
 from geostreamz.messages import Error
 from geostreamz.steps.base.checks import timed
 from geostreamz.steps.base.grouping import Grouped, in_order, key_text
@@ -44,7 +45,7 @@ class KeyedOperator(Operator):
     expire_after
         The microseconds of silence after which a key is forgotten.
     state
-        The value that each of its numbers has for a new key: a bool, an int or a float.
+        The value that each of its numbers has for a new key: a bool, an int, a float or a record.
         ``self.state[name]`` is an array of them, by slot.
     """
 
@@ -137,6 +138,10 @@ class KeyedOperator(Operator):
         """The last clock at which each slot's key is remembered, the rows being followed included."""
         return self.state[_EXPIRES]
 
+    def heard(self, slots: Integers) -> Integers:
+        """Return the clock at the last row of some slots."""
+        return self.expires[slots] - self._expire_after
+
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         if (count := len(batch)) == 1 and self.has_quiet_rows and self._took_quietly(batch):
             return
@@ -217,7 +222,7 @@ class KeyedOperator(Operator):
         grouped = Grouped.by_slot(self.slots_for(keys))
         if len(batch) and min(self._first_expiry, batch.clock.item(0) + self._expire_after) < batch.end:
             grouped = self._with_returns(batch, grouped, keys)
-        self._previous_clocks = self.expires[grouped.tracks] - self._expire_after
+        self._previous_clocks = self.heard(grouped.tracks)
         self._set_expiry(grouped.tracks, batch.clock[grouped.rows[grouped.last]] + self._expire_after)
         judged = self.judged(batch, grouped) if self.drops_late or self.measures_time else None
         if judged is None:
@@ -229,6 +234,10 @@ class KeyedOperator(Operator):
                 grouped = grouped.where(verdicts[grouped.rows] != LATE)
             self._follow_past_wrong_times(batch, grouped, verdicts, taken, out)
         self.advance(batch.end, out)
+
+    def may_expire(self, clock: int) -> bool:
+        """Tell whether any key may be forgotten before a clock."""
+        return self._first_expiry < clock
 
     def advance(self, clock: int, out: Emitter) -> None:
         if self._first_expiry < clock:
@@ -249,7 +258,7 @@ class KeyedOperator(Operator):
 
     def snapshot(self, keys: Keys = None) -> Snapshot:
         slots = self.slots_of(keys)
-        numbers = {name: values[slots] for name, values in self.state.items()}
+        numbers = {name: as_column(values[slots]) for name, values in self.state.items()}
         return {
             "keys": pa.table({"key": self.index.keys(slots), **numbers}),
             "rows": pa.table(self.last_rows.take(slots[self.last_rows.has(slots)])),
@@ -261,7 +270,7 @@ class KeyedOperator(Operator):
         ahead = {f"{name}_{part}": fill for name in self.state for part, fill in AHEAD_STATE.items()}
         self._add_state({name: fill for name, fill in ahead.items() if name in saved and name not in self.state})
         for name in self.state.keys() & saved:
-            self.state[name][slots] = snapshot["keys"][name].to_numpy()
+            copy_column(self.state[name], slots, snapshot["keys"][name])
         self._set_expiry(slots, self.state[_EXPIRES][slots])
         rows = conformed(snapshot["rows"], self.source.arrow_schema)
         self.last_rows.keep(self.index.find(key_text(rows, self.key_fields)), rows, np.arange(rows.num_rows))
@@ -275,6 +284,10 @@ class KeyedOperator(Operator):
             return slots[np.flatnonzero(keys(self.index.keys(slots)))]
         slots = self.index.find(key_text(keys, self.key_fields).drop_null())
         return np.unique(slots[slots >= 0])
+
+    def slots_in(self, snapshot: Snapshot) -> Integers:
+        """Return the slots of the keys of a snapshot that has been restored."""
+        return self.index.find(snapshot["keys"]["key"].combine_chunks())
 
     def slots_for(self, keys: pa.Array) -> Integers:
         """Return the slot of each key, giving one to those that are new."""
@@ -323,15 +336,21 @@ class KeyedOperator(Operator):
 
         They go by time and then by `ties`. Those that removals cause stand in the places of the removals.
         """
-        if self._ending is None:
+        if (ending := self.removals_of(slots)) is None:
             order = in_order(times, *ties)
             return order, Batch.from_timer(self.source, data.take(order), times[order])
-        ending, removals = self._ending
-        causes = np.asarray(pc.index_in(slots, pa.array(ending)), np.int64)
+        removals, causes = ending
         order = in_order(causes, *ties)
         events = Batch.from_timer(self.source, data.take(order), times[order])
         events.stamps[SOURCE:] = removals.stamps[SOURCE:, causes[order]]
         return order, events
+
+    def removals_of(self, slots: Integers) -> tuple[Batch, Integers] | None:
+        """In `close`, return the removals that end these slots and each slot's row there, if that is the cause."""
+        if self._ending is None:
+            return None
+        ending, removals = self._ending
+        return removals, np.asarray(pc.index_in(slots, pa.array(ending)), np.int64)
 
     def judged(self, batch: Batch, grouped: Grouped, newest: str = _NEWEST) -> tuple[Integers, Integers] | None:
         """Return the verdict on each row of `batch` and the time that it is taken to have, or None if all is in order.

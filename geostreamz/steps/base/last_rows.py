@@ -13,7 +13,7 @@ _MOST_LOOSE_PARTS = 64
 _MOST_LONE_ROWS = 1024
 
 
-def grown(values: NDArray[Any], size: int, fill: float) -> NDArray[Any]:
+def grown(values: NDArray[Any], size: int, fill: Any) -> NDArray[Any]:
     """Return `values` with room for `size` entries or more. New entries hold `fill`."""
     if size <= len(values):
         return values

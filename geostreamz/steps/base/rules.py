@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 import numpy as np
 import pyarrow as pa
@@ -18,19 +18,33 @@ class _Kind(NamedTuple):
     """A type that a parameter may have."""
 
     name: str
-    compiled_as: str
     takes: Any
     """The dtype of an array, or the types of a single value."""
 
+    def compiled_as(self) -> Any:
+        """Return numba's type for it."""
+        from numba import from_dtype
+
+        if isinstance(self.takes, tuple):
+            return from_dtype(np.dtype(self.takes[0]))
+        item = from_dtype(self.takes)
+        return item[::1] if self.takes.names else item[:]
+
 
 _KINDS: dict[Any, _Kind] = {
-    Integers: _Kind("Integers", "i8[:]", np.dtype(np.int64)),
-    Floats: _Kind("Floats", "f8[:]", np.dtype(np.float64)),
-    Flags: _Kind("Flags", "b1[:]", np.dtype(np.bool_)),
-    int: _Kind("int", "i8", (int, np.integer)),
-    float: _Kind("float", "f8", (float, int, np.floating, np.integer)),
-    bool: _Kind("bool", "b1", (bool, np.bool_)),
+    Integers: _Kind("Integers", np.dtype(np.int64)),
+    Floats: _Kind("Floats", np.dtype(np.float64)),
+    Flags: _Kind("Flags", np.dtype(np.bool_)),
+    int: _Kind("int", (int, np.integer)),
+    float: _Kind("float", (float, int, np.floating, np.integer)),
+    bool: _Kind("bool", (bool, np.bool_)),
 }
+
+
+def _kind_of(hint: Any) -> _Kind | None:
+    if get_origin(hint) is Annotated and isinstance(kind := get_args(hint)[1], np.dtype):
+        return _Kind("records", kind)
+    return _KINDS.get(hint)
 
 
 class Rule:
@@ -43,17 +57,18 @@ class Rule:
     def __init__(self, loop: Callable[..., Any]) -> None:
         hints = inspect.get_annotations(loop, eval_str=True)
         self._loop, parameters = loop, inspect.signature(loop).parameters
+        self._kinds: dict[str, _Kind] = {}
         for name in parameters:
-            if hints.get(name) not in _KINDS:
+            if (kind := _kind_of(hints.get(name))) is None:
                 raise Error(f"{loop.__name__}: annotate {name!r} as Integers, Floats, Flags, int, float or bool.")
-        self._kinds = {name: _KINDS[hints[name]] for name in parameters}
+            self._kinds[name] = kind
         self._defaults = {name: own.default for name, own in parameters.items() if own.default is not own.empty}
         self._machine_code: Callable[..., Any] | None = None
 
     def load(self) -> Callable[..., Any]:
         """Return the machine code for the constants as they are now. It is compiled, or read from the cache."""
         offer_to_loops()
-        signature = "(" + "".join(f"{kind.compiled_as}, " for kind in self._kinds.values()) + ")"
+        signature = tuple(kind.compiled_as() for kind in self._kinds.values())
         self._machine_code = compiled(with_present_constants(self._loop), signature)
         return self._machine_code
 

@@ -14,12 +14,12 @@ from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Inte
 from geostreamz.events.columns import marks_if_any, taken
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
+from geostreamz.events.ids import id_texts
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.geodesy.crs import transform
 from geostreamz.steps.base.checks import with_new_fields
 from geostreamz.steps.base.fenced import Selection
 from geostreamz.steps.base.grouping import Grouped, in_order
-from geostreamz.steps.base.ids import id_texts
 from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.geofence.crossings import (
     LEFT_TO_RIGHT,

@@ -10,9 +10,9 @@ from geostreamz.events.batch import NO_TIME, Batch, Integers, as_dates
 from geostreamz.events.columns import joined
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
+from geostreamz.events.ids import uuid_texts
 from geostreamz.events.keys import Hashes, as_key
 from geostreamz.expressions.functions.geometry import position_field, positions
-from geostreamz.steps.base.ids import uuid_texts
 
 INCIDENT = Definition(
     "incident",

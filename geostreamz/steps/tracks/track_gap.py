@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,19 +10,21 @@ from pydantic import model_validator
 
 from geostreamz.contracts.durations import Duration, microseconds, write_duration
 from geostreamz.contracts.element import IN, OUT
-from geostreamz.contracts.step import Emitter, InputStatus, Keys, Operator, Snapshot, Step
+from geostreamz.contracts.step import ALL_KEYS, Emitter, InputStatus, Keys, Operator, Resource, Snapshot, Step
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates, as_microseconds
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.keys import as_key
 from geostreamz.geo.linework import spread
-from geostreamz.messages import Error
-from geostreamz.steps.base.checks import need_roles
+from geostreamz.messages import Error, about
+from geostreamz.options import Holds
+from geostreamz.steps.base.checks import need_roles, single_valued
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.grouping import Grouped, in_order
 from geostreamz.steps.base.partitioning import CustomPartitioning
 from geostreamz.steps.base.track_times import LATE
+from geostreamz.steps.tracks.expected import Absences, Expected, is_timetable, resource_for
 
 TRACK_GAP = Definition(
     "TrackGap",
@@ -54,6 +56,11 @@ class TrackGap(Step):
     """``continuous`` repeats the event for as long as the gap lasts."""
     every: Duration | None = None
     """How often a continuous gap is repeated. The same as `after` unless set."""
+    expected: Expected | None = None
+    """What should be heard from: a GTFS timetable, or a table with a column of ids and perhaps one called ``start``.
+    One that has not been heard by `after` its start is a gap too."""
+    key: Annotated[str | None, Holds.FIELD] = None
+    """The field with the ids that are expected. Unless set, ``trip_id`` for a timetable, and else the track id."""
     expire_after: Expiry = timedelta(days=30)
     """A track that is silent for this long is forgotten."""
 
@@ -61,6 +68,8 @@ class TrackGap(Step):
     def _times_fit(self) -> Self:
         if self.every and self.mode != "continuous":
             raise Error("every: it is for the mode 'continuous'. Set that mode, or leave 'every' out.")
+        if self.key and self.expected is None:
+            raise Error("key: it is for the ids that are 'expected'. Give those, or leave 'key' out.")
         if self.expire_after and self.expire_after < self.after:
             raise Error(
                 f"expire_after: after {write_duration(self.expire_after)}, tracks would be forgotten before their gaps "
@@ -68,9 +77,24 @@ class TrackGap(Step):
             )
         return self
 
+    def _expected_key(self, source: Definition) -> str:
+        need_roles(source, "track_id")
+        key = self.key or ("trip_id" if self.expected and is_timetable(self.expected) else str(source.track_id))
+        with about("key"):
+            single_valued(source, key)
+        return key
+
+    def resources(self, inputs: Mapping[str, Definition]) -> Mapping[str, Resource]:
+        if self.expected is None:
+            return {}
+        return {"expected": resource_for(self.expected, inputs[IN], self._expected_key(inputs[IN]))}
+
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         need_roles(inputs[IN], "track_id")
-        return TrackGapOperator(self, inputs[IN])
+        if self.expected is None:
+            return TrackGapOperator(self, inputs[IN])
+        absences = Absences(resources["expected"], microseconds(self.after))
+        return ExpectingOperator(self, inputs[IN], absences, self._expected_key(inputs[IN]))
 
 
 class TrackGapOperator(CustomPartitioning):
@@ -216,8 +240,61 @@ class TrackGapOperator(CustomPartitioning):
             geometry = events[str(self.source.geometry)] if self.source.geometry else pa.nulls(len(events), pa.binary())
         columns = [as_key(events[self.key_fields[0]]), pa.repeat(gap, len(events)), as_dates(heard), geometry]
         return events.with_columns(
-            definition, dict(zip(definition.fields, [*columns, as_dates(events.clock)], strict=True))
+            definition, dict(zip(TRACK_GAP.fields, [*columns, as_dates(events.clock)], strict=True))
         )
+
+
+class ExpectingOperator(TrackGapOperator):
+    """The operator of a track gap step that also knows what to expect. Any track may bring an id, so it sees all."""
+
+    def __init__(self, step: TrackGap, source: Definition, absences: Absences, key: str) -> None:
+        super().__init__(step, source)
+        self.key, self._absences, self._id, self.reads = ALL_KEYS, absences, key, self.reads | {key}
+        self.outputs = {OUT: self.outputs[OUT].with_fields({"expectedAt": "date"})}
+        self._lost = 0
+
+    def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
+        self._absences.use(version)
+
+    def next_timer(self) -> int | None:
+        return None if self._down else self._absences.next_due()
+
+    def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
+        super().follow(batch, grouped, out)
+        rows, starts = self._absences.hear(ids := as_key(batch[self._id]), batch.clock)
+        if len(rows):
+            found = self._rows(batch.take(rows), False, np.full(len(rows), NO_TIME))
+            out.emit(found.with_columns(found.definition, {"trackId": ids.take(rows), "expectedAt": as_dates(starts)}))
+
+    def advance(self, clock: int, out: Emitter) -> None:
+        super().advance(clock, out)
+        if clock == NO_TIME or self._down:
+            return
+        runs, dues = self._absences.missing(clock)
+        if len(dues):
+            definition = self.outputs[OUT]
+            blank = pa.record_batch(
+                [pa.nulls(len(dues), kind) for kind in definition.arrow_schema.types], schema=definition.arrow_schema
+            )
+            columns = {"trackId": runs.ids, "gap": pa.repeat(True, len(dues)), "expectedAt": as_dates(runs.starts)}
+            out.emit(Batch.from_timer(definition, blank, dues).with_columns(definition, columns))
+
+    def hear(self, news: InputStatus, out: Emitter) -> None:
+        if self._lost or news.lost or (news.source in self._down and not news.down):
+            self._absences.postpone(news.clock)
+        self._lost = 0
+        super().hear(news, out)
+
+    def postpone(self, microseconds: int) -> None:
+        super().postpone(microseconds)
+        self._lost = microseconds
+
+    def snapshot(self, keys: Keys = None) -> Snapshot:
+        return {**super().snapshot(keys), **self._absences.snapshot()}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        self._absences.restore(snapshot)
 
 
 def _are_from(sources: Integers, inputs: list[int]) -> Flags:

@@ -21,8 +21,9 @@ from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName, Holds
 from geostreamz.steps.base.checks import timed
+from geostreamz.steps.base.statistics import Statistic
 from geostreamz.steps.window.cell_loops import find_cells, group_cells
-from geostreamz.steps.window.cells import Cells, Statistic
+from geostreamz.steps.window.cells import Cells
 from geostreamz.steps.window.delays import Intervals, RecentDelays
 from geostreamz.steps.window.schedule import Timing, WindowSchedule
 

@@ -144,6 +144,11 @@ STATEFUL = {
     'idle(after="1min", expire_after="1min")': DIFF,
     'clean_tracks(max_speed="50kn")': DIFF,
     'clean_tracks(max_speed="50kn", expire_after="1min")': DIFF,
+    "trips()": DIFF,
+    'trips(stop_after="1min", gap="1min", when="SOG > 1", stats={"top": "max(SOG)"})': DIFF,
+    "eta(zones)": VISITS,
+    "eta(harbor)": VISITS,
+    'proximity("200m", predict="10min")': PAIRS,
     'reorder("1min")': SORT,
     "deduplicate()": DUPLICATES,
     'deduplicate(["MMSI", "SOG"], within="1h")': DUPLICATES,
@@ -164,7 +169,7 @@ STATEFUL = {
 
 def job(text, frame, **names):
     """Return a function that runs a service in which `frame` goes through the steps of `text`."""
-    names |= {"zones": districts(), "owners": owners(frame)}
+    names |= {"zones": districts(), "harbor": gs.Geofences.read(gs.sample.ZONES), "owners": owners(frame)}
     steps = eval(f"lambda ships: ships.{text}", names)
     return lambda: run(gs.inputs.Frame(frame), steps=steps, output=gs.outputs.Memory(last=1))
 

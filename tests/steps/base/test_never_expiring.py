@@ -20,6 +20,7 @@ OPTIONS = {
     "proximity": {"distance": "1km"},
     "throttle": {"interval": "1s"},
     "track_gap": {"after": "1min"},
+    "trips": {},
 }
 each_step = pytest.mark.parametrize("kind", OPTIONS)
 

@@ -323,7 +323,8 @@ def test_every_step_is_built_from_its_form(driver, service, step):
     Path("owners.csv").write_text("id,owner\na,city\n")
     driver.say("select", "rows")
     driver.add("step", step.type)
-    expected = step
+    # A path keeps the folder that was current when it was given.
+    expected = step.copy(network=step.network.path.text) if hasattr(step, "network") else step
     for option, value in gs.catalog.to_form(step).items():
         # What only a cell can hold is given in a form by name.
         if isinstance(value, Held):

@@ -19,6 +19,8 @@ def columns_for(design: Design, card: Card, option: str) -> list[str] | None:
             return _of_table(card) if fences is None else ["name", "category", *fences.current().attribute_names]
         case "step", "geotag", "priority":
             return [] if values["fences"] is None else list(values["fences"].current().attribute_names)
+        case "step", "snap" | "coverage", "attributes" | "network.id" | "network.one_way" | "network.two_way":
+            return _of_network(card)
         case "step", "join", "right_key" | "fields":
             right = design.flow(card.sources.get("right", ()))
             return list(right.definition.fields) if right and right.definition else []
@@ -38,6 +40,21 @@ def _of_table(card: Card) -> list[str]:
         return []
     table: Any = getattr(card.element or card.base, "table", None)  # a DataFrame, a query or a layer
     return list(map(str, table.frame.columns if hasattr(table, "frame") else getattr(table, "fields", None) or ()))
+
+
+def _of_network(card: Card) -> list[str]:
+    options = {name: card.values[f"network.{name}"] for name in ("path", "format", "layer", "crs")}
+    with contextlib.suppress(gs.Error, OSError):
+        if isinstance(options["path"], str):
+            step = gs.catalog.from_form(gs.steps.Snap, {f"network.{name}": own for name, own in options.items()})
+            return _of_lines(step.network, Path(options["path"].strip()).expanduser().stat().st_mtime_ns)
+        return list(network.column_names()) if (network := getattr(card.base, "network", None)) else []
+    return []
+
+
+@lru_cache(maxsize=16)
+def _of_lines(network: gs.Network, changed_at: int) -> list[str]:
+    return network.column_names()
 
 
 @lru_cache(maxsize=16)

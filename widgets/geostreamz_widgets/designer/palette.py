@@ -10,6 +10,7 @@ _FAMILIES = {
     "Rows and fields": "filter calculate choice explode select drop map_fields apply",
     "Fences and alerts": "geofence geotag nearest incident track_gap",
     "Tracks": "motion idle clean_tracks reorder deduplicate throttle proximity",
+    "Trips, streets and routes": "trips snap coverage along eta",
     "Combining": "enrich join merge window call",
     "Geometry": "project buffer range_fan convex_hull envelope centroid simplify repair"
     " intersection difference symmetric_difference union bearing add_xyz",

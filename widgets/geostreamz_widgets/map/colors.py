@@ -18,6 +18,7 @@ Codes = NDArray[np.uint8]
 CLASSES = 10  # colours 0 to 9
 _OTHER, _MISSING, _FIRST_OF_RAMP, _FIRST_CHOSEN = 10, 11, 12, 17
 _STEPS = 5
+_AGES = {15: "under 15 min ago", 60: "under 1 h ago", 240: "under 4 h ago", 1_440: "under a day ago", 0: "earlier"}
 _MOST_NAMED = 50  # a field with more values is taken for an id, which a legend cannot explain
 
 
@@ -54,25 +55,33 @@ class Ramp:
 
 
 class Colors:
-    """The colours of a field's values: a ramp for numbers, and for others a choice that ignores their order."""
+    """The colours of a field's values: a ramp for numbers and ages, and else a choice that ignores their order."""
 
     def __init__(self, field: str, chosen: Mapping[Any, str]) -> None:
         self._field = field
         self._chosen = [str(value).lower() if isinstance(value, bool) else as_text(value) for value in chosen]
         self._ramp = Ramp()
         self._seen: set[str] = set()
+        self.shows_ages = False
+        """Whether the field has dates, whose colours change with the clock."""
 
-    def of(self, batches: Sequence[gs.Batch]) -> tuple[Codes, list[tuple[int | None, str]]]:
-        """Return the colour of each event of the batches, and the legend."""
+    def of(self, batches: Sequence[gs.Batch], clock: int = 0) -> tuple[Codes, list[tuple[int | None, str]]]:
+        """Return the colour of each event of the batches, and the legend. Ages are counted from `clock`."""
         columns = [column_of(batch, self._field) for batch in batches]
         legend: list[tuple[int | None, str]]
-        if not self._chosen and all(_is_numeric(column) or pa.types.is_null(column.type) for column in columns):
+        self.shows_ages = not self._chosen and all(pa.types.is_timestamp(column.type) for column in columns)
+        if self.shows_ages:
+            times = pa.concat_arrays(columns).cast(pa.int64()).to_numpy(zero_copy_only=False)
+            steps = len(_AGES) - 1 - np.digitize((clock - times) / 60e6, list(_AGES)[:-1])
+            colors = np.where(np.isnan(times), _MISSING, _FIRST_OF_RAMP + steps).astype(np.uint8)
+            legend = [(_FIRST_OF_RAMP + len(_AGES) - 1 - step, name) for step, name in enumerate(_AGES.values())]
+        elif not self._chosen and all(_is_numeric(column) or pa.types.is_null(column.type) for column in columns):
             steps, names = self._ramp.of(numbers_of(batches, self._field))
             colors = np.where(steps < 0, _MISSING, _FIRST_OF_RAMP + steps).astype(np.uint8)
             legend = [(_FIRST_OF_RAMP + step, name) for step, name in names]
         else:
             colors, legend = self._by_class(pa.concat_arrays([_texts(column) for column in columns]))
-        rest = [(_OTHER, "all others"), (_MISSING, "no value")]
+        rest = [(_OTHER, "all others"), (_MISSING, "never" if self.shows_ages else "no value")]
         return colors, legend + [value for value in rest if (colors == value[0]).any()]
 
     def _by_class(self, column: pa.Array) -> tuple[Codes, list[tuple[int | None, str]]]:

@@ -12,6 +12,7 @@ from geostreamz.extension import as_flow_or_service, cells
 from geostreamz_widgets.map import style
 from geostreamz_widgets.map.canvas import MapCanvas
 from geostreamz_widgets.map.colors import CLASSES
+from geostreamz_widgets.map.data.summaries import companions
 from geostreamz_widgets.map.data.transitions import TransitionLog
 from geostreamz_widgets.map.map_layer import MapLayer
 from geostreamz_widgets.map.outlines import Outlines
@@ -28,7 +29,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
     ----------
     source
         A flow, a service, a streamz stream, or a list of them, each of which is a layer. Of a service it shows the
-        flows that feed its geofence steps, else its inputs that have a geometry.
+        flows that feed its geofence steps, else its inputs that have a geometry, and its trips and coverage.
     color
         The field that colours the events.
     colors
@@ -106,6 +107,11 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
                 name = shown.name + (f" ({number + 1})" if any(shown.name == other.name for other in layers) else "")
                 layers.append(MapLayer(shown, name, own, number % CLASSES))
                 on_failure.callback(layers[-1].data.close)
+            given_kinds = [(shown.name, getattr(shown, "definition", None)) for shown in sources]
+            for name, shown in (pair for source in sources for pair in companions(source).items()):
+                if (shown.name, shown.definition) not in given_kinds:
+                    layers.append(MapLayer(shown, name, LayerStyle(), len(layers) % CLASSES))
+                    on_failure.callback(layers[-1].data.close)
             on_failure.pop_all()
         self._canvas = MapCanvas(
             layers,
@@ -133,6 +139,12 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
             raise gs.Error("this map is closed. Run its cell again.")
         free = min(range(CLASSES), key=[layer.color for layer in layers].count)
         new = MapLayer(flow, str(name or flow.name), layer_style, free)
+        self._put(new)
+        for title, companion in companions(flow).items():
+            self.add_flow(companion, name=title.replace(flow.name, new.name))
+
+    def _put(self, new: MapLayer) -> None:
+        layers = self._canvas.layers
         old = next((layer for layer in layers if layer.key == new.key), None)
         if old:
             new.color = old.color

@@ -1,5 +1,6 @@
 """One flow or service on a map: its events, and their symbols."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from geostreamz.extension import AnyFlow, AnyService
 from geostreamz_widgets.map import event_shapes, mercator
 from geostreamz_widgets.map.colors import CLASSES, Colors, Ramp, numbers_of
+from geostreamz_widgets.map.data import summaries
 from geostreamz_widgets.map.data.layer_data import LocalLayerData
 from geostreamz_widgets.map.data.positions import Points, PositionStore
 from geostreamz_widgets.map.data.remote import RemoteCache
@@ -18,19 +20,23 @@ from geostreamz_widgets.map.style import LayerStyle
 from geostreamz_widgets.shared.panel import Snapshot
 
 _RADII = np.array([3, 4.5, 6, 8, 10.5, 2])  # pixels, for each step of a ramp and then for no value
-_HEADINGS, _NO_HEADING = 240, 255
+_HEADINGS, _SQUARE, _NO_HEADING = 240, 254, 255
+_MINUTE = 60_000_000
 
 
 class MapLayer:
     """One flow or service on a map. `Tracks` in static/tracks.js draws its snapshots."""
 
     def __init__(self, source: AnyFlow | AnyService | RemoteCache, name: str, style: LayerStyle, color: int) -> None:
+        source = summaries.drawn_for(source)
+        if summaries.is_streets(getattr(source, "definition", None)):
+            style = replace(style, color=style.color or "last_driven", stale_after=None)
         self.name, self.style, self.color, self.visible = name, style, color, True
         trail = style.trail if isinstance(style.trail, int | None) else style.duration("trail")
         self._stale_after = None if style.stale_after is None else style.duration("stale_after")
         self._colors = Colors(style.color, style.colors) if style.color else None
         self._sizes = Ramp()
-        self._drawn: tuple[list[Points] | None, Snapshot] = None, Snapshot({})
+        self._drawn: tuple[object, Snapshot] = None, Snapshot({})
         forget_after = None if style.forget_after is None else style.duration("forget_after")
         new_positions = partial(PositionStore, forget_after, style.last, trail)
         new_data = source.layer_data if isinstance(source, RemoteCache) else partial(LocalLayerData, source)
@@ -44,14 +50,16 @@ class MapLayer:
 
     def snapshot(self, points: list[Points]) -> Snapshot:
         """Return these points with their symbols. A buffer is empty where all are alike in that respect."""
-        if points != self._drawn[0]:
-            self._drawn = points, self._symbols(points)
+        clock = self.data.clock() or 0
+        minute = clock // _MINUTE if self._colors and self._colors.shows_ages else None
+        if (points, minute) != self._drawn[0]:
+            self._drawn = (points, minute), self._symbols(points, clock)
         content, buffers = self._drawn[1]
         stale = self._stale(points)
         about = {"key": self.key, "name": self.name, "visible": self.visible, "silence": self._silence()}
         return Snapshot(content | about | {"hidden": self._hidden()}, [*buffers, stale])
 
-    def _symbols(self, points: list[Points]) -> Snapshot:
+    def _symbols(self, points: list[Points], clock: int) -> Snapshot:
         style, events = self.style, [group.events for group in points]
         content: dict[str, Any] = {
             "groups": [[group.generation, len(group.ids)] for group in points],
@@ -63,7 +71,7 @@ class MapLayer:
         }
         colors = radii = headings = b""
         if points and self._colors:
-            codes, legend = self._colors.of(events)
+            codes, legend = self._colors.of(events, clock)
             colors = codes.tobytes()
             content["legends"].append([style.color, [{"color": color, "text": text} for color, text in legend]])
         if points and isinstance(style.size, str):
@@ -76,6 +84,10 @@ class MapLayer:
             known = np.abs(degrees) <= 360  # AIS says 511 for none
             turns = np.round(np.where(known, degrees, 0) * (_HEADINGS / 360)) % _HEADINGS
             headings = np.where(known, turns, _NO_HEADING).astype(np.uint8).tobytes()
+        elif any(are_stops := [summaries.is_stops(batch.definition) for batch in events]):
+            headings = (
+                np.where(are_stops, _SQUARE, _NO_HEADING).astype(np.uint8).repeat(list(map(len, events))).tobytes()
+            )
         firsts = np.cumsum([0, *map(len, events)]).tolist()
         shapes = [event_shapes.paths(group, first) for group, first in zip(points, firsts, strict=False)]
         trailed = points if style.trail else []

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 import geostreamz as gs
 from geostreamz_widgets.map import mercator
 from geostreamz_widgets.map.data.positions import Points
+from geostreamz_widgets.map.data.summaries import is_summary
 from geostreamz_widgets.map.map_layer import track_ids
 
 Selection = tuple[gs.Geofences, str | None]
@@ -59,7 +60,8 @@ class Outlines:
 
     def occupancy(self, shown: Sequence[Points]) -> NDArray[np.int64]:
         """Return how many points are in each fence. A track that is in several flows counts once."""
-        batches = newest_of_each(shown) if self.drawing else []
+        tracks = [points for points in shown if not is_summary(points.events.definition)]
+        batches = newest_of_each(tracks) if self.drawing else []
         counts = [_counts(version, batches)[positions] for version, positions in self._versions if len(positions)]
         return np.concatenate([np.empty(0, np.int64), *counts])
 

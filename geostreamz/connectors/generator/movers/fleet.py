@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pydantic
 
 from geostreamz.connectors.generator.movers.places import Places, ShapeSource, is_unread, shapes_of
-from geostreamz.connectors.generator.movers.timetable import Timetable
+from geostreamz.connectors.generator.movers.timetable import TimedTours
 from geostreamz.connectors.generator.movers.tours import tours_along_routes, tours_between_stops, tours_in_area
 from geostreamz.contracts.durations import Duration
 from geostreamz.events.field import Field
@@ -94,7 +94,7 @@ class Movers(Options):
                 legs = tours_between_stops(shapes, self.count, self.dwell.total_seconds(), random)
             else:
                 legs = (tours_in_area if way == "area" else tours_along_routes)(shapes, self.count, random)
-            return Fleet(self, Timetable(legs, self.speed_mps, random), random)
+            return Fleet(self, TimedTours(legs, self.speed_mps, random), random)
 
     def _way(self) -> tuple[str, ShapeSource]:
         return next((way, getattr(self, way)) for way in _WAYS if getattr(self, way) is not None)
@@ -103,7 +103,7 @@ class Movers(Options):
 class Fleet:
     """The vehicles on their tours. It keeps no position, so any report can be asked for at any time."""
 
-    def __init__(self, movers: Movers, timetable: Timetable, random: np.random.Generator) -> None:
+    def __init__(self, movers: Movers, timetable: TimedTours, random: np.random.Generator) -> None:
         self._count, self._every = movers.count, movers.every.total_seconds()
         self._timetable = timetable
         vehicles = np.arange(movers.count)

@@ -58,7 +58,7 @@ def wrapped(longitudes: Floats) -> Floats:
     return longitudes - 360 * np.round(longitudes / 360)
 
 
-class Timetable:
+class TimedTours:
     """The tours, laid end to end on one axis of time."""
 
     def __init__(self, legs: Legs, speeds: tuple[float, float], random: np.random.Generator) -> None:

@@ -1,6 +1,7 @@
 """The positions in play during some events, which of them may be near, and for how long two are."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.tracks.proximity.contacts import find_contacts
 from geostreamz.steps.tracks.proximity.courses import Columns, speeds_of
 
+_FEW_TRACKS = 256  # ways that are predicted need large cubes, which rule out little
 _SAMPLES_OF_A_POSITION = 2  # on average. Longer ways are sampled more thinly, in larger cubes.
 
 
@@ -38,9 +40,27 @@ class FreshPositions:
         """Return the positions that come at these odd moments."""
         return moments // 2 + self.kept
 
-    def contacts(self, meet_within: float, part_beyond: float, max_age: int, most: int) -> tuple[Integers, int]:
+    def contacts(
+        self, meet_within: float, part_beyond: float, max_age: int, predict: float, most: int
+    ) -> tuple[Integers, int]:
         """Return what `find_contacts` does."""
-        starts, stops = np.maximum(np.arange(len(self.slot)) - self.kept + 1, 0), self.end // 2
+        stops, none = self.end // 2, np.zeros(len(self.slot), np.int64)
+        given = {"meet_within": meet_within, "part_beyond": part_beyond, "max_age": max_age, "predict": predict}
+        if predict and len(self.by_track.tracks) <= _FEW_TRACKS:
+            tracks = np.empty(len(self.slot), np.int64)
+            tracks[self.by_track.rows] = self.by_track.track_numbers
+            search = {"tracks": tracks, "samples": none, "looks": none, "side": 1.0}
+            search |= dict.fromkeys(("begins", "ends"), np.empty(0))
+        else:
+            search = {"tracks": none[:0], **self._cubes(stops, part_beyond, max_age, predict)}
+        found: tuple[Integers, int] = find_contacts(
+            {**self.columns, **given, **search}, kept=self.kept, stops=stops, most=most
+        )
+        return found
+
+    def _cubes(self, stops: Integers, part_beyond: float, max_age: int, predict: float) -> dict[str, Any]:
+        """Return the size of the cubes, and how each position's way is sampled."""
+        starts = np.maximum(np.arange(len(self.slot)) - self.kept + 1, 0)
         # The way that each track goes while its position is the latest, as points along it.
         times, used = self.time[self.kept :], starts < stops
         span = (
@@ -48,16 +68,18 @@ class FreshPositions:
             np.maximum.accumulate(times)[stops - 1],
         )
         begins, ends = (np.clip(time - self.time, -max_age, max_age) / 1e6 for time in span)
-        ways = speeds_of(self.columns) * (ends - begins) * used
+        ends, speeds = ends + predict, speeds_of(self.columns)
+        ways = speeds * (ends - begins) * used
         most_samples = _SAMPLES_OF_A_POSITION * np.count_nonzero(used) + 1_000
-        spacing = max(min(part_beyond / 2, ways.max(initial=0)), ways.sum() / most_samples, 0.001)
-        samples = np.maximum(np.ceil(ways / spacing), used).astype(np.int64)
-        given = {"kept": self.kept, "stops": stops, "begins": begins, "ends": ends, "samples": samples, "most": most}
-        limits = {"meet_within": meet_within, "part_beyond": part_beyond, "max_age": max_age}
-        found: tuple[Integers, int] = find_contacts(
-            {**self.columns, **given, **limits, "side": 2 * (part_beyond + 0.51 * spacing) + 0.001}
+        spacing = max(
+            min(part_beyond / 2, ways.max(initial=0)),
+            max(ways.sum(), speeds[self.kept :].sum() * predict) / most_samples,
+            0.001,
         )
-        return found
+        samples = np.maximum(np.ceil(ways / spacing), used).astype(np.int64)
+        looks = np.maximum(np.ceil(speeds * predict / spacing), 1).astype(np.int64)
+        reach = part_beyond + 0.51 * spacing * (2 if predict else 1)
+        return {"looks": looks, "begins": begins, "ends": ends, "samples": samples, "side": 2 * reach + 0.001}
 
 
 @dataclass(frozen=True)

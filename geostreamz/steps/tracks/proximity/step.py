@@ -14,16 +14,23 @@ from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Operator, Snapsho
 from geostreamz.events.batch import NO_TIME, Batch, Floats, Integers, as_dates
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
+from geostreamz.events.ids import id_texts
 from geostreamz.events.keys import mix
 from geostreamz.geo.geodesy.distances import Distance
 from geostreamz.steps.base.checks import need_roles, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.grouping import Grouped, in_order
-from geostreamz.steps.base.ids import id_texts
 from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import located
 from geostreamz.steps.tracks.proximity.contacts import find_contacts
-from geostreamz.steps.tracks.proximity.courses import VELOCITY, Columns, follow_courses, metres_apart, with_axes
+from geostreamz.steps.tracks.proximity.courses import (
+    VELOCITY,
+    Columns,
+    closest_approach,
+    follow_courses,
+    metres_apart,
+    with_axes,
+)
 from geostreamz.steps.tracks.proximity.positions import FreshPositions, MeetingSpans
 
 MOST_CONTACTS = 250_000  # at one time; each takes about 150 bytes
@@ -63,6 +70,8 @@ class Proximity(Step):
     """Two tracks meet when they are this far apart, or less, at one instant."""
     margin: Distance | None = None
     """They part only when they are this much further apart, so that noise does not make them meet again and again."""
+    predict: Duration | None = None
+    """They meet once their courses will bring them that near within this time. Adds ``closest_m``, ``closest_at``."""
     max_age: Duration = timedelta(minutes=10)
     """A position older than this is near nothing."""
     expire_after: Expiry = timedelta(days=30)
@@ -78,7 +87,7 @@ class Proximity(Step):
         need_roles(inputs[IN], "track_id", "geometry")
         return ProximityOperator(
             inputs[IN],
-            MeetingRows(inputs[IN], self.prefix),
+            MeetingRows(inputs[IN], self.prefix, self.predict.total_seconds() if self.predict else 0.0),
             meet_within=self.distance,
             part_beyond=self.distance + (self.margin or 0),
             max_age=microseconds(self.max_age),
@@ -89,8 +98,10 @@ class Proximity(Step):
 class MeetingRows:
     """The builder of the proximity step's output."""
 
-    def __init__(self, source: Definition, prefix: str) -> None:
+    def __init__(self, source: Definition, prefix: str, predict: float) -> None:
+        self.predict = predict
         kinds = {"other_id": source[str(source.track_id)].type, **_NEW_FIELDS}
+        kinds |= {"closest_m": "double", "closest_at": "date"} if predict else {}
         self._new = {prefix + name: Field(kind) for name, kind in kinds.items()}
         self.definition = with_new_fields(source, self._new, "Set a prefix, such as prefix='near_'.")
 
@@ -99,17 +110,25 @@ class MeetingRows:
         events: Batch,
         others: pa.Array,
         meetings: Integers,
-        metres: Floats,
-        other_times: Integers,
+        fixes: Columns,
+        sides: Integers,
         meets: Integers,
         causes: Integers,
+        *,
+        later_first: bool = False,
     ) -> Batch:
-        """Return a row for each of `events`, in the order given."""
+        """Return a row for each of `events`, in the order given. `sides` has its own fix and the other track's."""
+        one, other = sides
+        other_times = fixes["time"][other]
+        if later_first:  # they are measured as they were when last compared
+            one, other = np.where(fixes["time"][one] < other_times, sides[::-1], sides)
         # A live input's own times may run behind the clock that stamps a timer's row.
         seconds = np.maximum(events.time - meetings[START], 0) / 1e6
+        if self.predict:
+            apart, closest, times = closest_approach(fixes, ones=one.copy(), others=other.copy(), predict=self.predict)
         columns = [
             others,
-            pa.array(metres),
+            pa.array(apart if self.predict else metres_apart(fixes, one, other)),
             _TRANSITIONS.take(meets),
             _CAUSES.take(causes),
             id_texts("p", meetings[PAIR]),
@@ -118,6 +137,8 @@ class MeetingRows:
             pa.array(seconds, mask=meetings[START] == NO_TIME),
             pa.array(np.maximum(events.time - other_times, 0) / 1e6, mask=other_times == NO_TIME),
         ]
+        if self.predict:
+            columns += [pa.array(closest), as_dates(times)]
         return events.with_columns(self.definition, dict(zip(self._new, columns, strict=True)))
 
 
@@ -126,7 +147,7 @@ class ProximityOperator(KeyedOperator):
 
     on_removal = "end"
     hashes_keys = True
-    rules = (follow_courses, find_contacts)
+    rules = (follow_courses, find_contacts, closest_approach)
 
     def __init__(
         self,
@@ -155,7 +176,9 @@ class ProximityOperator(KeyedOperator):
             self._part_stale(int(part.clock[0]), out)
             fresh = self._latest(np.flatnonzero(self.state["fresh_until"] >= part.clock[0]))
             positions = FreshPositions(fresh, {name: values[start:stop] for name, values in events.items()}, part.clock)
-            contacts, searched = positions.contacts(self._meet_within, self._part_beyond, self._max_age, MOST_CONTACTS)
+            contacts, searched = positions.contacts(
+                self._meet_within, self._part_beyond, self._max_age, self._rows.predict, MOST_CONTACTS
+            )
             if contacts.shape[1] <= MOST_CONTACTS or len(part) == 1:
                 self._compare(part, positions, contacts, out)
                 start = stop
@@ -276,9 +299,8 @@ class ProximityOperator(KeyedOperator):
         first = positions.columns["number"][one] == 1
         far_in_time = np.abs(positions.time[one] - positions.time[other]) > self._max_age
         causes = np.select([first, far_in_time], [FIRST_SEEN, STALE], MOVED)
-        events, metres = batch.take(one - positions.kept), metres_apart(positions.columns, one, other)
-        apart = metres, positions.time[other]
-        out.emit(self._rows.make(events, others.take(order), meetings[:, order], *apart, meets[order], causes))
+        events, fixes = batch.take(one - positions.kept), (positions.columns, sides[:, order])
+        out.emit(self._rows.make(events, others.take(order), meetings[:, order], *fixes, meets[order], causes))
 
     def _emit_stale(
         self, batch: Batch, positions: FreshPositions, sides: Integers, meetings: Integers, out: Emitter
@@ -321,11 +343,8 @@ class ProximityOperator(KeyedOperator):
         others = self._ids(meetings[OTHER])
         order, events = self.closing_rows(meetings[ONE], data, times, self._ids(meetings[ONE]), others)
         meets, causes = np.full(len(order), int(cause == STAYED)), np.full(len(order), cause)
-        one, other = sides = sides[:, order]
-        # They are measured at the later of their fixes, as they were when last compared.
-        metres = metres_apart(fixes, *np.where(fixes["time"][one] < fixes["time"][other], sides[::-1], sides))
-        apart = metres, fixes["time"][other]
-        return self._rows.make(events, others.take(order), meetings[:, order], *apart, meets, causes)
+        meetings, sides = meetings[:, order], sides[:, order]
+        return self._rows.make(events, others.take(order), meetings, fixes, sides, meets, causes, later_first=True)
 
     def _ids(self, slots: Integers) -> pa.Array:
         return self.index.keys(slots).cast(self.source[self.key_fields[0]].arrow_type)

@@ -3,7 +3,8 @@ import { html, setChildren, setText } from "../../shared/static/dom.js";
 import { button, newId, sentence, setChoices, setValue, textBox } from "../../shared/static/inputs.js";
 import { controlFor } from "./form_controls.js";
 
-const titled = (name) => (["crs", "url"].includes(name) ? name.toUpperCase() : name[0].toUpperCase() + name.slice(1).replaceAll("_", " "));
+const spaced = (name) => name.replace(/[_.]/g, " ").replace(/\b(crs|url)$/, (word) => word.toUpperCase());
+const titled = (name) => spaced(name)[0].toUpperCase() + spaced(name).slice(1);
 
 // The models' descriptions put code between backticks.
 export const described = (text) => text.split(/`+/).map((part, i) => (i % 2 ? html("code", {}, part) : part));

@@ -9,8 +9,8 @@ from typing import Protocol
 import pandas as pd
 
 import geostreamz as gs
-from geostreamz.extension import AnyFlow, AnyService, Description, Watch, is_finite, new_conditions, still_passing
-from geostreamz_widgets.map.data import contents
+from geostreamz.extension import AnyFlow, AnyService, Description, Link, Watch, is_finite, new_conditions, still_passing
+from geostreamz_widgets.map.data import contents, summaries
 from geostreamz_widgets.map.data.positions import Points, PositionStore
 from geostreamz_widgets.map.data.transitions import TransitionLog
 
@@ -137,7 +137,8 @@ class LocalLayerData(LayerData):
             self.fences, self.kinds = coming.fences, coming.kinds
             self.steps = contents.stateful_steps({**(self._flow.description if self._flow else {}), **description})
             self._follow_conditions()
-            if not self._is_restored and self.service.status in ("running", "paused", "failing"):
+            has_state = self.service.status in ("running", "paused", "failing")
+            if not self._is_restored and (has_state or (self._shows_streets() and self.service.status != "new")):
                 self._is_restored = True
                 threading.Thread(target=self._restore, name="geostreamz preview", daemon=True).start()
 
@@ -159,6 +160,12 @@ class LocalLayerData(LayerData):
         shown = {name or self._own_name for name, prefix in self._watches.copy() if prefix is not None}
         with contextlib.suppress(gs.Error):  # the run was edited or ended meanwhile
             self.restore([step for step in self.steps if step.name in shown], self._own_name)
+            if self._flow and self._shows_streets() and (store := self.positions.get(contents.OWN)):
+                streets = self.service.held(Link.parse(self._own_name or self._flow.name).name)
+                store.restore(streets, streets.end)
+
+    def _shows_streets(self) -> bool:
+        return bool(self._flow and summaries.is_streets(self._flow.definition) and "changes" in self._flow.ports)
 
     def _contents(self, description: Description) -> contents.MapContents:
         if self._flow is None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 import geostreamz as gs
 from geostreamz_widgets.map import mercator
+from geostreamz_widgets.map.data import summaries
 from geostreamz_widgets.map.data.trails import MOST_POSITIONS, Integers, Trails
 
 # Batches that wait here keep the service from reusing their memory, which slows it more than reading them does.
@@ -146,7 +147,7 @@ class PositionStore:
     def _take_waiting(self) -> list[gs.Batch]:
         batches = [self._waiting.popleft() for _ in range(len(self._waiting))]
         self._rows_taken += sum(len(batch) + _ROWS_OF_A_BATCH for batch in batches)
-        return batches
+        return list(map(summaries.as_shown, batches))
 
     def _catch_up(self) -> None:
         alike: list[gs.Batch] = []
@@ -172,7 +173,8 @@ class PositionStore:
             self._remember(batches if definition.track_id else [])
         if old := self._points:
             age, clocks, kept = self._forget_after or _DAY, old.events.clock, ~old.events.removals
-            is_old = kept & (clocks < end - age // _MICROSECOND) & bool(self._forget_after or not self.is_finite)
+            forgets = bool(self._forget_after or not self.is_finite) and not summaries.is_streets(definition)
+            is_old = kept & (clocks < end - age // _MICROSECOND) & forgets
             self.hidden["old"] += int(is_old.sum())
             if (excess := int((kept := kept & ~is_old).sum()) - max(MOST_TRACKS, self._last)) > 0:
                 kept[np.flatnonzero(kept)[np.argpartition(clocks[kept], excess)[:excess]]] = False

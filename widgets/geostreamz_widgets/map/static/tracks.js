@@ -13,6 +13,7 @@ const LONGEST_GLIDE = 120; // pixels
 const REACH = 9; // pixels
 const WORLD = 2 ** 32;
 const HEADINGS = 240;
+const SQUARE = 254; // in place of a heading, for a stop
 const FADED = 0.3;
 const TRAIL_ALPHAS = [0.2, 0.4, 0.65]; // from the oldest third to the newest
 const ARROW = [[0, -1.9], [1.2, 1.4], [0, 0.7], [-1.2, 1.4]];
@@ -168,6 +169,8 @@ export class Tracks {
         const [sin, cos] = [radius * Math.sin(angle), radius * Math.cos(angle)];
         for (const [dx, dy] of ARROW) context.lineTo(x + dx * cos - dy * sin, y + dx * sin + dy * cos);
         context.closePath();
+      } else if (this.headings[i] === SQUARE) {
+        context.rect(x - 1.2 * radius, y - 1.2 * radius, 2.4 * radius, 2.4 * radius);
       } else {
         context.arc(x, y, radius, 0, 2 * Math.PI);
       }

@@ -1,0 +1,1 @@
+"""Tracks matched to a street network, and the streets that have been driven."""
