@@ -19,7 +19,7 @@ Sums = Annotated[RecordArray, SUMS]
 NO_SUMS = records_of(SUMS, 1)[0]
 VERTEX = record_type({"lon": "f8", "lat": "f8", "slot": "i4", "number": "i4"})
 Vertices = Annotated[RecordArray, VERTEX]
-_SPEED_OVER = 10_000_000  # from one fix to the next, noise would be much of a top speed
+_SPEED_OVER = 30_000_000  # over less, the errors of positions and of their times would be much of a top speed
 
 
 @Rule

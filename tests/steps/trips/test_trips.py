@@ -173,3 +173,12 @@ def test_names_that_are_taken(service):
     assert buses.trips()["points"].preview()[["trip_id", "own_trip_id"]].nunique().tolist() == [1, 3]
     with pytest.raises(gs.Error, match="a trip already has a field called 'count'"):
         buses.trips(stats={"count": "count(n)"})
+
+
+@pytest.mark.slow
+def test_jittery_times_hardly_raise_the_top_speed_of_a_real_ferry(real_data):
+    ferry = pd.read_csv(real_data / "tracks" / "ais_denmark_ferry.csv")
+    times = pd.to_datetime(ferry["# Timestamp"], dayfirst=True, utc=True)
+    fixes = pd.DataFrame({"id": "a", "t": times, "x": ferry["Longitude"], "y": ferry["Latitude"], "n": ferry.index})
+    (top,) = trips_of(fixes.to_dict("records")).rows()["max_speed_mps"]
+    assert top == pytest.approx(ferry["SOG"].max() * 1852 / 3600, rel=0.2)

@@ -72,7 +72,7 @@ def speeds_of(fixes: Columns) -> Floats:
 def seconds_to_closest(here: Any, there: Any, closing: Any, most: float) -> Any:
     """Return how soon, up to `most`, two are nearest, given the second's velocity less the first's, or 0 for NaN."""
     toward = (here[0] - there[0]) * closing[0] + (here[1] - there[1]) * closing[1] + (here[2] - there[2]) * closing[2]
-    seconds = np.divide(toward, closing[0] ** 2 + closing[1] ** 2 + closing[2] ** 2 + 1e-12)  # `/` would check for 0
+    seconds = toward / (closing[0] ** 2 + closing[1] ** 2 + closing[2] ** 2 + 1e-12)
     return (most if seconds > most else seconds) if seconds > 0 else 0.0
 
 
