@@ -44,7 +44,7 @@ PAIRS = {
     "proximity": ("meeting_id", "transition", "meet", "part"),
 }
 # A stop has these give what they hold back, which an edit does not.
-BY_THE_CLOCK = ["reorder", "window", "coverage"]
+BY_THE_CLOCK = ["reorder", "window", "snap", "coverage"]
 
 
 def test_every_step_with_state_is_driven():
@@ -133,7 +133,7 @@ def test_nothing_is_lost_and_an_edit_is_the_same_live_and_across_a_restart(seed,
     plays = {way: play(seed, way, monkeypatch) for way in ("live", "restart")}
     for sent, files, stats in plays.values():
         assert stats.loc["feed", "out"] == len(sent)
-        for kind in ("motion", "calculate", "reorder"):  # these give a row for each event
+        for kind in ("motion", "calculate", "reorder", "snap", "along"):  # these give a row for each event
             given = [*files[kind]["n"], *files[f"{kind}-late"]["n"]]
             assert Counter(given) == Counter(sent["n"]), kind
 

@@ -109,6 +109,7 @@ class CoverageOperator(Operator):
             self._count(batch.slice(start, stop, batch.end), out)
 
     def _count(self, batch: Batch, out: Emitter) -> None:
+        self._begin(batch.stamps[:, 0], out)
         edges = self._edges_of(batch[self._step.key])
         is_unknown = (edges < 0) & flags(batch[self._step.key].is_valid())
         out.reject(batch, Problems.where(is_unknown, f"{self._step.key}: the network has no such street."))
@@ -118,7 +119,6 @@ class CoverageOperator(Operator):
         out.count("filtered", np.count_nonzero(~counts & ~is_unknown))
         if not len(batch := batch.filter(counts)):
             return
-        self._begin(batch.stamps[:, 0], out)
         if self._every:
             self._due = min(self._due, -(-int(batch.clock[0]) // self._every) * self._every)
         edges, names = edges[counts], as_key(batch[self._track]) if self._track else pa.nulls(len(batch), pa.string())
