@@ -115,9 +115,8 @@ def assert_equals_the_slow_version(records, fences, size, within, hold, gap):
 def test_it_equals_the_slow_version(seed):
     records = [one for one in wandering(seed) if one["x"] not in (None, 5.0)]
     rng, home = np.random.default_rng(seed), np.array([records[0]["x"], records[0]["y"]])
-    rings = shapely.difference(
-        *shapely.buffer(shapely.points(home + rng.normal(0, 0.002, (12, 2))), np.array([[8e-4], [3e-4]]))
-    )
+    centres = shapely.points(home + rng.normal(0, 0.002, (12, 2)))
+    rings = shapely.difference(shapely.buffer(centres, 8e-4), shapely.buffer(centres, 3e-4))
     fences = gs.Geofences({f"f{n:02}": ring for n, ring in enumerate(rings)})
     assert assert_equals_the_slow_version(records, fences, [None, 7][seed % 2], 120, 20, 3600) > 100
 
