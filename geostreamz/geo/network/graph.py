@@ -108,6 +108,10 @@ class StreetGraph:
         places = np.clip(measures[vertices], low[owners], high[owners])
         return np.asarray(shapely.linestrings(*in_degrees(*self._points_at(places)), indices=owners))
 
+    def lengths_of(self, edges: Integers) -> Floats:
+        """Return the metres of some edges."""
+        return self.edge_starts[edges + 1] - self.edge_starts[edges]
+
     def is_far_from(self, places: RecordArray) -> bool:
         """Tell whether any of some places, in metres from the earth's centre, is well outside the network."""
         points = np.column_stack([places[axis] for axis in PLACE])

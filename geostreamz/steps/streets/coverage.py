@@ -134,7 +134,7 @@ class CoverageOperator(Operator):
     def _rows(
         self, edges: Integers, driven: Integers, tracks: pa.Array, passes: Integers, at: Integers
     ) -> pa.RecordBatch:
-        lengths = (self._graph.edge_starts[edges + 1] - self._graph.edge_starts[edges]).round(2)
+        lengths = self._graph.lengths_of(edges).round(2)
         own = [as_dates(driven), tracks, passes, lengths, as_dates(at), self._graph.shapes.take(edges)]
         return pa.record_batch([*self._fields.of(edges).values(), *own], schema=self.outputs[OUT].arrow_schema)
 

@@ -170,7 +170,7 @@ class SnapOperator(HoldingOperator):
             events = Batch(self.source, data, events.stamps, events.end)
         graph, metres = self._graph, millimetres / 1000
         edges = graph.links["edge"][arcs // 2]
-        shares = np.minimum(metres / (graph.edge_starts[edges + 1] - graph.edge_starts[edges]), 1).round(3)
+        shares = np.minimum(metres / graph.lengths_of(edges), 1).round(3)
         values = as_dates(entered), as_dates(left), pa.array(arcs & 1 == 0), pa.array(metres.round(2)), pa.array(shares)
         columns = dict(zip(self._passed, values, strict=True)) | {"geometry": graph.shapes.take(edges)}
         return events.with_columns(self.outputs[EDGES], columns | self._fields.of(edges))

@@ -273,9 +273,7 @@ class ExpectingOperator(TrackGapOperator):
         runs, dues = self._absences.missing(clock)
         if len(dues):
             definition = self.outputs[OUT]
-            blank = pa.record_batch(
-                [pa.nulls(len(dues), kind) for kind in definition.arrow_schema.types], schema=definition.arrow_schema
-            )
+            blank = pa.RecordBatch.from_pylist([{}] * len(dues), definition.arrow_schema)
             columns = {"trackId": runs.ids, "gap": pa.repeat(True, len(dues)), "expectedAt": as_dates(runs.starts)}
             out.emit(Batch.from_timer(definition, blank, dues).with_columns(definition, columns))
 
