@@ -237,6 +237,18 @@ class Definition(Options):
             return tuple(name for name in (self.geometry.x, self.geometry.y, self.geometry.z) if name)
         return (self.geometry,) if self.geometry else ()
 
+    @cached_property
+    def height_field(self) -> str | None:
+        """The field that has, or may have, the z of the geometry role."""
+        if isinstance(self.geometry, str):
+            return None if self[self.geometry].shape == "point" else self.geometry
+        return self.geometry.z if self.geometry else None
+
+    @property
+    def height_unit(self) -> str | None:
+        """The unit of that z, if its field states one."""
+        return self[self.height_field].unit if self.height_field else None
+
     @property
     def role_fields(self) -> tuple[str, ...]:
         """Every field that plays a role."""
@@ -328,7 +340,7 @@ class Definition(Options):
 
 
 def _for_typed_values(field: Field) -> Field:
-    parsing = ("column", "nulls", "format", "time_of_day", "unit", "decimal", "thousands")
+    parsing = ("column", "nulls", "format", "time_of_day", "decimal", "thousands", *["unit"] * (field.type == "date"))
     options = {name: getattr(field, name) for name in field.model_fields_set.difference(parsing)}
     if field.fields:
         options["fields"] = {name: _for_typed_values(member) for name, member in field.fields.items()}

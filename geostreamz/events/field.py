@@ -43,7 +43,7 @@ _TYPES_OF_OPTION = {
     "format": ("date",),
     "timezone": ("date",),
     "time_of_day": ("date",),
-    "unit": ("date",),
+    "unit": ("date", *NUMBER_TYPES, "geometry"),
     "decimal": NUMBER_TYPES,
     "thousands": NUMBER_TYPES,
     "leading_zeros": NUMBER_TYPES,
@@ -119,6 +119,17 @@ def crs_name(value: Any) -> str:
 Crs = Annotated[str, BeforeValidator(crs_name)]
 
 
+def zone_name(name: str | None) -> str | None:
+    """Return the name of a time zone, or None for no name. Refuse one that is unknown."""
+    try:
+        return ZoneInfo(name).key if name else None
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise Error(f"{name!r:.80} is not a time zone. {suggest(str(name)[:80], _zone_names())}") from None
+
+
+_zone_names = lru_cache(available_timezones)
+
+
 def field_at(fields: "Mapping[str, Field]", path: str) -> "Field | None":
     """Return the field of this name, or else the member of a group that it names with dots."""
     groups = ((fields[head], rest) for head, rest in splits(path) if head in fields and not fields[head].many)
@@ -153,8 +164,8 @@ class Field(Options):
     """The zone of dates written without one. UTC unless set."""
     time_of_day: str | None = None
     """The field with the time of day, where this one's column holds only the day. `format` is then that of both."""
-    unit: Literal["s", "ms"] | None = None
-    """The unit of dates written as a count since 1970. Told from the size of each unless set."""
+    unit: Literal["s", "ms", "m", "ft"] | None = None
+    """For dates written as a count since 1970, s or ms: told from the size of each unless set. For heights, m or ft."""
     decimal: Literal[".", ","] = "."
     """The decimal mark of numbers written as text."""
     thousands: Literal[",", ".", " ", "'"] | None = None
@@ -195,10 +206,7 @@ class Field(Options):
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, name: str | None) -> str | None:
-        try:
-            return ZoneInfo(name).key if name else None
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise Error(f"{name!r} is not a time zone. {suggest(str(name), available_timezones())}") from None
+        return zone_name(name)
 
     @model_validator(mode="after")
     def _options_fit_type(self) -> Self:
@@ -208,6 +216,8 @@ class Field(Options):
                 raise Error(f"a {self.type} field has no {option!r}; that is for {', '.join(types)}.")
         if self.type == "group" and not self.fields:
             raise Error("a group needs 'fields'.")
+        if self.unit and (self.type == "date") != (self.unit in ("s", "ms")):
+            raise Error(f"the unit of a {self.type} is {'s or ms' if self.type == 'date' else 'm or ft'}.")
         if self.format and self.unit:
             raise Error("a date has 'format' or 'unit', not both.")
         if self.decimal == self.thousands:
@@ -230,7 +240,7 @@ class Field(Options):
 
     def holds_same_as(self, other: "Field") -> bool:
         """Tell whether values of the two fields can share a column, however each was written."""
-        if self.arrow_type != other.arrow_type or self.crs != other.crs:
+        if self.arrow_type != other.arrow_type or self.crs != other.crs or (self.unit == "ft") != (other.unit == "ft"):
             return False
         members = zip((self.fields or {}).values(), (other.fields or {}).values(), strict=False)
         return all(ours.holds_same_as(theirs) for ours, theirs in members)

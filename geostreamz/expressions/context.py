@@ -34,6 +34,9 @@ class SelectedFences(Protocol):
     def related(self, batch: Batch, relation: str) -> tuple[Integers, Integers]:
         """Return each (row, fence) pair in which the event has `relation` to the fence, by row."""
 
+    def undecided(self, batch: Batch) -> Flags:
+        """Tell which events may be in a fence or not, since they have no height."""
+
     def has_named(self, names: pa.Array) -> Flags:
         """Tell which texts are the name, or the ``category/name``, of any of `fences`."""
 

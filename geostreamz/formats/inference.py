@@ -248,7 +248,7 @@ def _field(name: str, column: Column, kind: str, role: str | None, choice: Any, 
         options = dict(choice or {})
         if "type" in options:
             return Field(**options)
-        if options.keys() & {"format", "timezone", "unit", "time_of_day"}:
+        if options.keys() & {"format", "timezone", "time_of_day"} or options.get("unit") in ("s", "ms"):
             return Field(type="date", **options)
         field = Field(type="string") if role == "track_id" else known
         field = field or guess_field(column, kind, options.get("nulls", ()))

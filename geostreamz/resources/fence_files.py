@@ -9,10 +9,12 @@ from geostreamz.formats.decode.unpacking import MOST_UNPACKED_BYTES, version_of
 from geostreamz.formats.format import Format
 from geostreamz.formats.registry import AnyFormat, Zip, format_for
 from geostreamz.geo.fences import export
-from geostreamz.geo.fences.attributes import RANGE
+from geostreamz.geo.fences.attributes import HEIGHTS, TIMEZONE
 from geostreamz.geo.fences.features import Features, keys_of
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.fences.geofences import Geofences, read_fences
+from geostreamz.geo.fences.heights import as_number
+from geostreamz.geo.fences.limits import OPTIONS, limit_columns
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.options import Options
@@ -80,9 +82,14 @@ class FenceFile(FenceRecords, _FileOptions):
         if self.radius:
             raise Error(f"{file.name} holds points that a radius makes circles of. Save the fences under another name.")
         keys = keys_of(features, self.name, self.category, self.label)
-        limits = {limit: title for limit in RANGE if (title := getattr(self, limit))}
+        limits = limit_columns(features.columns, self.model_dump(include=set(OPTIONS)))
         before = Geofences(features, crs=self.crs, label=self.label, **self.model_dump(include=ROLES)).current()
         edits = row_edits(before, fences, keys, limits, self.label)
+        for limit in (limit for limit in HEIGHTS if self.height_unit and limit in limits):
+            for values in (edit.values for edit in edits if edit.values.get(limits[limit])):
+                values[limits[limit]] = as_number(limit, values[limits[limit]], str(self.height_unit))
+        for edit in (edit for edit in edits if TIMEZONE not in limits and edit.values.get(TIMEZONE) == self.timezone):
+            edit.values.pop(TIMEZONE, None)
         rewrite(file, edits, self.layer or getattr(format, "layer", None), getattr(format, "encoding", None))
         adds_category = not keys.category_column and any("category" in edit.values for edit in edits)
         return self.copy(category="category") if adds_category else self

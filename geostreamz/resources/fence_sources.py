@@ -3,7 +3,7 @@
 import threading
 from abc import abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import pyarrow as pa
 from pydantic import Field as Bounds
@@ -14,10 +14,11 @@ from geostreamz.events.field import WGS84, Field
 from geostreamz.geo.fences.features import Features
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.geo.fences.limits import OPTIONS
 from geostreamz.geo.linework import object_array
 from geostreamz.options import ByName, Options
 
-ROLES = {"name", "category", "active_from", "active_until"}
+ROLES = {"name", "category", *OPTIONS}
 """The options of a source that `Geofences` itself takes."""
 
 
@@ -32,6 +33,16 @@ class FenceSource(Options):
     """The column of times at which fences become active. Unless set, a column of that name."""
     active_until: str | None = None
     """The column of times at which they cease to be. Unless set, a column of that name."""
+    hours: str | None = None
+    """The column of weekly hours, such as ``Mo-Fr 08:00-18:00``. Unless set, a column of that name."""
+    timezone: str | None = None
+    """The zone of those hours, or the column with each fence's own. Unless set, a column of that name."""
+    floor: str | None = None
+    """The column of lower limits, such as ``50m``. Unless set, a column of that name."""
+    ceiling: str | None = None
+    """The column of upper limits, such as ``400ft``. Unless set, a column of that name."""
+    height_unit: Literal["m", "ft"] | None = None
+    """The unit of floors and ceilings that are bare numbers."""
     refresh: Duration | None = None
     """How often a running service looks for changes. Never unless set."""
     fields: ByName[Field] | None = None

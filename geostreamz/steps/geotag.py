@@ -12,13 +12,16 @@ from geostreamz.contracts.element import IN, OUT
 from geostreamz.contracts.python_objects import Names
 from geostreamz.contracts.step import Emitter, Operator
 from geostreamz.events.batch import Batch, Integers
-from geostreamz.events.convert.values import convert, field_for
+from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.geodesy.distances import Distance
 from geostreamz.messages import Error, about
 from geostreamz.steps.base.checks import OTHER_INTO, need_roles, with_new_fields
-from geostreamz.steps.base.fenced import FencedStep, Selection
+from geostreamz.steps.base.fences.attributes import AddedAttributes, attribute_of
+from geostreamz.steps.base.fences.options import FencedStep, FenceUse, Match, check_joined
+from geostreamz.steps.base.fences.selection import Selection
 
 
 class Geotag(FencedStep):
@@ -35,6 +38,10 @@ class Geotag(FencedStep):
     """Write each name as ``category/name``."""
     attributes: Names = ()
     """Attributes of the fences to add too, each as ``INTO_ATTRIBUTE``."""
+    within: Distance | None = None
+    """Count all within this distance of a fence as inside, which makes a corridor of a line and a circle of a point."""
+    match: Match = None
+    """Attributes of the fences, each with a field of the events. An event meets only the fences that match it."""
 
     @model_validator(mode="after")
     def _priority_fits_choice(self) -> Self:
@@ -44,6 +51,7 @@ class Geotag(FencedStep):
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         need_roles(inputs[IN], "geometry")
+        check_joined(self.fences, self.match)
         return GeotagOperator(self, inputs[IN], resources["fences"])
 
 
@@ -51,18 +59,16 @@ class GeotagOperator(Operator):
     """The operator of the geotag step."""
 
     def __init__(self, step: Geotag, source: Definition, fences: FenceSet) -> None:
-        self._step = step
-        with about("attributes"):
-            self._attributes = {name: field_for(fences.attribute(name).type) for name in step.attributes}
+        self._step, self._attributes = step, AddedAttributes(step.attributes, step.into, fences)
         if step.priority:
             with about("priority"):
                 fences.attribute(step.priority)  # refuses an unknown name
-        new = {step.into: Field("string")} | {f"{step.into}_{name}": field for name, field in self._attributes.items()}
+        new = {step.into: Field("string")} | self._attributes.fields
         if step.choose == "all":
             new = {name: field.copy(many=True) for name, field in new.items()}
         self.outputs = {OUT: with_new_fields(source, new, OTHER_INTO)}
-        self._use(fences)
-        self.warnings = self._selection.warnings()
+        self._use(Selection(fences, FenceUse(step.select, step.within, step.match), source))
+        self.warnings = self._selection.checked()
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         for part in batch.in_parts(self._selection.rows_at_once(len(batch))):
@@ -85,24 +91,15 @@ class GeotagOperator(Operator):
         out.emit(batch.with_columns(self.outputs[OUT], columns))
 
     def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
-        self._use(version)
+        self._use(self._selection.edited(version, out))
 
-    def _use(self, fences: FenceSet) -> None:
-        step = self._step
-        self._selection = Selection(fences, step.select)
+    def _use(self, selection: Selection) -> None:
+        self._selection, step, fences = selection, self._step, selection.version
         names = (
             pc.binary_join_element_wise(fences.categories, fences.names, "/") if step.with_category else fences.names
         )
-        self._values = {step.into: names} | {
-            f"{step.into}_{name}": convert(_attribute(fences, name), field)[0]
-            for name, field in self._attributes.items()
-        }
+        self._values = {step.into: names} | self._attributes.values(fences)
         self._ranks = _ranks(step, fences)
-
-
-def _attribute(fences: FenceSet, name: str) -> pa.Array:
-    # An edit may remove the last fence that had it.
-    return fences.attribute(name) if name in fences.attribute_names else pa.nulls(len(fences))
 
 
 def _ranks(step: Geotag, fences: FenceSet) -> Integers:
@@ -111,7 +108,7 @@ def _ranks(step: Geotag, fences: FenceSet) -> Integers:
         return np.argsort(np.argsort(fences.areas, kind="stable"))
     if not step.priority:
         return np.arange(len(fences))
-    priorities = _attribute(fences, step.priority)
+    priorities = attribute_of(fences, step.priority)
     numbers, not_numbers = convert(priorities, Field("double"))
     # Text such as "9" and "10", which is all that KML can hold, ranks as numbers.
     return np.argsort(pc.array_sort_indices(priorities if not_numbers else numbers, order="descending"))

@@ -19,9 +19,9 @@ from geostreamz.geo.geodesy.crs import is_geographic, transform, transform_shape
 
 def position_field(definition: Definition) -> Field:
     """Return the type of the geometry role as one field."""
-    if isinstance(definition.geometry, str):
-        return Field("geometry", shape=definition[definition.geometry].shape, crs=definition.crs)
-    return Field("geometry", shape="point_z" if definition.geometry_fields[2:] else "point", crs=definition.crs)
+    role, unit = definition.geometry, definition.height_unit
+    shape = definition[role].shape if isinstance(role, str) else "point_z" if definition.height_field else "point"
+    return Field("geometry", shape=shape, crs=definition.crs, **({"unit": unit} if unit else {}))
 
 
 def positions(events: Batch) -> pa.Array:

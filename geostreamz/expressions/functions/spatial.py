@@ -46,7 +46,9 @@ def condition(relation: str, *, of_all: bool) -> Callable[..., Term]:
             if names is not None:
                 known = known & flags(names.is_valid())
                 _tell_of_unknown(scope, text, selected, names)
+            undecided = selected.undecided(scope.events)
             if memory:
+                known = known & ~undecided
                 rows, identities = _met(selected, scope.events, located, names)
                 rows, identities = _crossed(scope, memory, known, rows, identities, relation)
                 if of_all and not name:
@@ -56,10 +58,11 @@ def condition(relation: str, *, of_all: bool) -> Callable[..., Term]:
                 hits = _count_met(selected, scope.events, located, names)
             # An event is apart from all when it meets none, and from any when it does not meet all.
             if of_all == (relation in APART):
-                holds = (hits == 0) if of_all else (hits > 0)
+                holds, undecided = (hits == 0) if of_all else (hits > 0), undecided & (hits == 0)
             else:
                 total = 1 if name else selected.count(scope.events)
                 holds = (hits >= total) & (hits > 0) if of_all else hits < total
+            known = known & ~undecided
             return pa.array(holds, mask=None if known.all() else ~known)
 
         return shared(Term(text, BOOLEAN, run))

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from geostreamz.events.convert.dates import FIRST_MILLISECONDS
 from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
 from geostreamz.formats.decode.files import ByteSource, Readable
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.fixed_format import FixedFormat
@@ -15,7 +16,9 @@ from geostreamz.messages import Error
 AIRCRAFT = Definition(
     "aircraft",
     fields={"hex": "string", "time": "date"}
-    | dict.fromkeys(["lon", "lat", "alt_baro", "alt_geom", "gs", "track", "baro_rate"], "double")
+    | dict.fromkeys(["lon", "lat"], "double")
+    | dict.fromkeys(["alt_baro", "alt_geom"], Field("double", unit="ft"))
+    | dict.fromkeys(["gs", "track", "baro_rate"], "double")
     | {"on_ground": "boolean", "flight": "string", "squawk": "string"},
     track_id="hex",
     time="time",

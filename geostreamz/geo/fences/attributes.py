@@ -1,9 +1,7 @@
-"""The attributes of fences, in the few types that every fence file can store. Two of them say when one is active."""
+"""The attributes of fences, in the few types that every fence file can store."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +9,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.events.batch import AFTER_ALL, NO_TIME, Integers, as_microseconds
-from geostreamz.events.columns import Flags
+from geostreamz.events.batch import Integers
 from geostreamz.events.convert.dates import refuse_bare_year
 from geostreamz.events.convert.values import convert, field_for
 from geostreamz.events.field import DATE, Field
 from geostreamz.messages import Error
 
 ACTIVE_FROM, ACTIVE_UNTIL = RANGE = ("active_from", "active_until")
+FLOOR, CEILING = HEIGHTS = ("floor", "ceiling")
+HOURS, TIMEZONE = "hours", "timezone"
+LIMITS = (*RANGE, *HEIGHTS, HOURS, TIMEZONE)
+"""The attributes that say when a fence is active, and between which heights."""
 
 
 def as_text(value: Any) -> str | None:
@@ -110,31 +111,8 @@ def as_limits(name: str, values: pa.Array) -> pa.Array:
     return pc.floor_temporal(dates, unit="millisecond")
 
 
-@dataclass(frozen=True)
-class Activity:
-    """The time ranges of fences. Each is active from its start, and up to but not at its end."""
-
-    starts: Integers
-    ends: Integers
-
-    @classmethod
-    def of(cls, columns: Mapping[str, pa.Array], names: pa.Array) -> "Activity | None":
-        """Return the ranges that the attributes of some fences give, or None if all are always active."""
-        given = {name: columns[name] for name in RANGE if name in columns and columns[name].null_count < len(names)}
-        if not given:
-            return None
-        starts, ends = (as_microseconds(given.get(name, pa.nulls(len(names), DATE))) for name in RANGE)
-        ends = np.where(ends == NO_TIME, AFTER_ALL, ends)
-        for wrong in np.flatnonzero(ends < starts)[:1]:
-            raise Error(f"the fence {names[wrong].as_py()!r} has its {ACTIVE_UNTIL} before its {ACTIVE_FROM}.")
-        return cls(starts, ends)
-
-    def holds(self, fences: Integers | slice, times: Integers | int) -> Flags:
-        """Tell whether each of `fences` is active at its time."""
-        return (self.starts[fences] <= times) & (times < self.ends[fences])
-
-    @cached_property
-    def changes(self) -> Integers:
-        """The times at which a fence starts or ends, in order."""
-        times = np.union1d(self.starts, self.ends)
-        return np.setdiff1d(times, [NO_TIME, AFTER_ALL])
+def distinct_texts(column: pa.Array) -> tuple[list[str], Integers]:
+    """Return a column's distinct values as trimmed text, which is empty for null, and each row's place among them."""
+    encoded = column.dictionary_encode(null_encoding="encode")
+    texts = [(as_text(value) or "").strip() for value in encoded.dictionary.to_pylist()]
+    return texts, encoded.indices.to_numpy().astype(np.int64)

@@ -16,8 +16,9 @@ from geostreamz.events.convert.values import convert
 from geostreamz.events.field import WGS84, Field, crs_name
 from geostreamz.events.geoarrow import geometry_columns
 from geostreamz.geo import antimeridian
-from geostreamz.geo.fences.attributes import as_column, as_limits, as_text
+from geostreamz.geo.fences.attributes import HEIGHTS, HOURS, as_column, as_text, distinct_texts
 from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.fences.limits import limit_columns, with_limits
 from geostreamz.geo.geodesy.crs import describe, is_geographic, is_same, transform_shapes
 from geostreamz.geo.linework import all_finite, made_valid, mended, object_array, simple_parts
 from geostreamz.messages import Error, suggest
@@ -124,10 +125,11 @@ def gather(
     limits: Mapping[str, str | None],
     crs: str | None,
     label: str,
-) -> tuple[FenceSet, list[str]]:
+) -> tuple[FenceSet, list[str], dict[str, str]]:
     """Return one fence for each category and name, and notices of what was skipped or mended.
 
-    `limits` names the columns that become the attributes ``active_from`` and ``active_until``.
+    Also return the attributes in which the features of one fence differ, each with such a fence. `limits` has the
+    options that say which columns hold times and heights.
     """
     crs = _settle_crs(features, crs)
     columns, count = features.columns, len(features.shapes)
@@ -148,23 +150,27 @@ def gather(
     if repeated:
         shared = listed(names, np.isin(np.arange(count), [rows[0] for rows in repeated]))
         notices.append(f"features of one name are joined, so {present.sum():,} give {len(first):,} fences: {shared}.")
-    attributes = {
-        features.attribute_names.get(title, title): column.take(first)
-        for title, column in columns.items()
-        if title not in (name, category)
-    }
-    for limit, wanted in limits.items():
-        if (title := column_named(limit, wanted, features) or limit) in attributes:
-            attributes[limit] = as_limits(title, attributes.pop(title) if title != limit else attributes[title])
-    fences = FenceSet(
-        crs,
-        keys[0].take(first),
-        keys[1].take(first),
-        shapes[first],
-        circles[first],
-        attributes,
-    )
-    return fences, notices + mended
+    renamed = features.attribute_names
+    columns = {renamed.get(title, title): column for title, column in columns.items() if title not in (name, category)}
+    mixed = _mixed(columns, repeated, names)
+    for limit, title in limit_columns(columns, limits).items():
+        if title in mixed and limit in (*HEIGHTS, HOURS):
+            raise Error(
+                f"the features called {mixed[title]!r} differ in their {limit}, so they cannot be one fence. "
+                "Set 'name' or 'category' to a column that tells them apart."
+            )
+    keys = keys[0].take(first), keys[1].take(first)
+    attributes, more = with_limits({title: column.take(first) for title, column in columns.items()}, keys[1], limits)
+    return FenceSet(crs, *keys, shapes[first], circles[first], attributes), notices + more + mended, mixed
+
+
+def _mixed(columns: Mapping[str, pa.Array], repeated: Sequence[Integers], names: Sequence[str]) -> dict[str, str]:
+    """Return the columns that differ within some group of rows, each with the name of such a row."""
+    if not repeated:
+        return {}
+    rows, firsts = np.concatenate(repeated), np.repeat([rows[0] for rows in repeated], list(map(len, repeated)))
+    codes = {title: distinct_texts(column)[1] for title, column in columns.items()}
+    return {title: names[row] for title, own in codes.items() for row in rows[own[rows] != own[firsts]][:1]}
 
 
 def _alike(categories: pa.Array, names: pa.Array, rows: Integers) -> tuple[Integers, list[Integers]]:

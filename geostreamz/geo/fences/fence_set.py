@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -16,7 +17,9 @@ from geostreamz.events.columns import Flags
 from geostreamz.events.convert.geometries import Shapes
 from geostreamz.events.field import WGS84
 from geostreamz.geo import antimeridian
-from geostreamz.geo.fences.attributes import Activity, spliced
+from geostreamz.geo.fences.activity import Activity
+from geostreamz.geo.fences.attributes import spliced
+from geostreamz.geo.fences.heights import Heights
 from geostreamz.geo.geodesy.circles import Circle
 from geostreamz.geo.geodesy.crs import is_geographic, transform, transform_shapes
 from geostreamz.geo.index.fence_index import EditedIndex, FenceIndex
@@ -98,6 +101,11 @@ class FenceSet:
             raise Error(f"the fences have no attribute {name!r}. {suggest(name, self._columns)}")
         return self._columns[name]
 
+    @cached_property
+    def heights(self) -> Heights | None:
+        """Their floors and ceilings, if they have attributes of those names."""
+        return Heights.of(self._columns, self.names)
+
     @property
     def areas(self) -> Floats:
         """The area of each fence, in square metres on the ellipsoid."""
@@ -122,11 +130,13 @@ class FenceSet:
 
     def locate_shapes(self, shapes: Shapes, crs: str) -> Pairs:
         """Return the row and the fence of every shape that meets a fence, sorted as by `locate`."""
+        return self.index.locate_shapes(self.in_own_crs(shapes, crs))
+
+    def in_own_crs(self, shapes: Shapes, crs: str) -> Shapes:
+        """Return shapes as they are tested against the fences, or None for one that has no place among them."""
         shapes = transform_shapes(shapes, crs, self.crs)
         shapes[~all_finite(shapes)] = None
-        if crs == self.crs and is_geographic(crs):
-            shapes = antimeridian.cut(shapes)
-        return self.index.locate_shapes(shapes)
+        return antimeridian.cut(shapes) if crs == self.crs and is_geographic(crs) else shapes
 
     def rows_at_once(self, rows: int) -> int:
         """Return how many of so many events to locate in one call, for the pairs to take little memory."""

@@ -16,9 +16,10 @@ import shapely
 from geostreamz.events.field import WGS84, crs_name
 from geostreamz.extras import needed
 from geostreamz.geo.fences import display, export
-from geostreamz.geo.fences.attributes import ACTIVE_FROM, ACTIVE_UNTIL, RANGE, as_column, as_limits, as_text
+from geostreamz.geo.fences.attributes import as_text
 from geostreamz.geo.fences.features import Features, features_of, gather, repair
 from geostreamz.geo.fences.fence_set import Fence, FenceSet
+from geostreamz.geo.fences.limits import OPTIONS, edited_limits
 from geostreamz.geo.fences.versions import Versions
 from geostreamz.geo.geodesy.circles import Circle
 from geostreamz.geo.linework import object_array
@@ -43,8 +44,12 @@ class Geofences:
         shapely geometries, a list of geometries, or nothing. `Geofences.read` reads a file.
     name, category
         The columns that identify a fence. The other columns become attributes.
-    active_from, active_until
-        The columns with the time range in which a fence is active, if they have other names.
+    active_from, active_until, hours, floor, ceiling
+        The columns that say when a fence is active, and between which heights, if they have other names.
+    timezone
+        The zone of the hours, or the column with each fence's own.
+    height_unit
+        ``m`` or ``ft``, for floors and ceilings that are bare numbers.
     crs
         The CRS of a source that states none. Shapely geometries are in EPSG:4326 unless it is set.
     label
@@ -69,20 +74,29 @@ class Geofences:
         category: str | None = None,
         active_from: str | None = None,
         active_until: str | None = None,
+        hours: str | None = None,
+        timezone: str | None = None,
+        floor: str | None = None,
+        ceiling: str | None = None,
+        height_unit: str | None = None,
         crs: Any = None,
         label: str = "fences",
     ) -> None:
+        limits = {option: value for option, value in locals().items() if option in OPTIONS}
         if not isinstance(label, str):
             raise Error(f"label: it should be text, not {label!r:.80}.")
         self.label = label
         self.notices: list[str] = []
+        self.mixed_attributes: Mapping[str, str] = {}
+        """The attributes that differed among features that were joined, each with the name of such a fence."""
         crs = None if crs is None else crs_name(crs)
         plain = not (isinstance(source, Features | FenceSet | pd.Series) or hasattr(source, "__arrow_c_stream__"))
         self._crs_of_edits: str = crs if plain and crs else WGS84
         if not isinstance(source, FenceSet):
             features = source if isinstance(source, Features) else features_of([] if source is None else source)
-            limits = {ACTIVE_FROM: active_from, ACTIVE_UNTIL: active_until}
-            source, notices = gather(features, name=name, category=category, limits=limits, crs=crs, label=label)
+            source, notices, self.mixed_attributes = gather(
+                features, name=name, category=category, limits=limits, crs=crs, label=label
+            )
             self._tell(notices)
         self._versions = Versions(source)
         self._origin: tuple[Any, FenceSet | None] = None, None
@@ -98,6 +112,11 @@ class Geofences:
         category: str | None = None,
         active_from: str | None = None,
         active_until: str | None = None,
+        hours: str | None = None,
+        timezone: str | None = None,
+        floor: str | None = None,
+        ceiling: str | None = None,
+        height_unit: str | None = None,
         crs: Any = None,
         layer: str | None = None,
         format: Any = None,
@@ -109,7 +128,7 @@ class Geofences:
     ) -> "Geofences":
         """Read a file in any format, zipped or gzipped too, or its URL, an `Sql` or a `FeatureLayer`.
 
-        The first four options are columns. `crs` is for a file that states none, and `layer` for a
+        The options up to `crs` are those of the class. `crs` is for a file that states none, and `layer` for a
         file that holds several. A table's shapes are in the column `geometry`, or its points in `x`
         and `y`. A `radius`, which is a column or a distance, makes a circle of each point. With
         `refresh`, a running service looks this often for changes.
@@ -221,7 +240,7 @@ class Geofences:
                 shape, new_circle = self._fitted(name, shape, self._crs_given(crs)), None
             else:
                 shape, new_circle = old.shape, old.circle
-            values = _named({**old.attributes, **_given(attributes), **more_attributes})
+            values = edited_limits(name, old.attributes, _given(attributes) | more_attributes)
             self._versions.draft = fences.replacing(position, Fence(category, name, shape, values, new_circle))
 
     def remove(self, name: Any, *, category: str | None = None) -> None:
@@ -307,7 +326,7 @@ class Geofences:
             if category is None:
                 elsewhere = _positions(fences, name, None) and not _positions(fences, name, self.label)
                 category = fences[_find(fences, name, None)].category if elsewhere else self.label
-            fence = Fence(_text("category", category), name, shape, _named(attributes), circle)
+            fence = Fence(_text("category", category), name, shape, edited_limits(name, {}, attributes), circle)
             (position,) = _positions(fences, name, fence.category) or [len(fences)]
             self._versions.draft = fences.replacing(position, fence)
 
@@ -331,13 +350,6 @@ def _given(attributes: Any) -> dict[str, Any]:
         return {} if attributes is None else {**attributes}
     except TypeError:
         raise Error(f"attributes: it should be a dict, such as {{'depth': 12}}, not {attributes!r:.80}.") from None
-
-
-def _named(attributes: Mapping[Any, Any]) -> dict[str, Any]:
-    return {
-        str(name): as_limits(name, as_column([value]))[0].as_py() if name in RANGE else value
-        for name, value in attributes.items()
-    }
 
 
 def _positions(fences: FenceSet, name: str, category: str | None) -> list[int]:

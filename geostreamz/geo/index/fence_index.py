@@ -62,9 +62,20 @@ class FenceIndex:
     def locate_shapes(self, shapes: Shapes) -> Pairs:
         """Return the row and the fence of each shape that meets a fence, sorted likewise."""
         rows, fences = self._tree.query(shapes)
-        with self._testing:
-            meeting = shapely.intersects(self._prepared_at(fences), shapes[rows])
+        meeting = self.meets(fences, shapes[rows])
         return in_order([(rows[meeting], fences[meeting])])
+
+    def holds(self, fences: Integers, x: Floats, y: Floats) -> Flags:
+        """Tell whether each fence holds its point."""
+        with self._testing:
+            inside: Flags = shapely.intersects_xy(self._prepared_at(fences), x, y)
+        return inside
+
+    def meets(self, fences: Integers, shapes: Shapes) -> Flags:
+        """Tell whether each fence meets its shape."""
+        with self._testing:
+            meeting: Flags = shapely.intersects(self._prepared_at(fences), shapes)
+        return meeting
 
     def rows_at_once(self, rows: int) -> int:
         """Return how many of so many points to locate in one call, to find at most `MOST_PAIRS`."""
@@ -91,9 +102,9 @@ class FenceIndex:
             rows, fences = self._in_boxes(x, y)
             if not len(rows):
                 return rows, fences
-            inside = self._holds(fences, x[rows], y[rows])
+            inside = self.holds(fences, x[rows], y[rows])
             return rows[inside], fences[inside]
-        found = [grid.locate(x, y, self._holds) for grid in self._grids]
+        found = [grid.locate(x, y, self.holds) for grid in self._grids]
         return found[0] if len(found) == 1 else in_order(found)
 
     def _in_boxes(self, x: Floats, y: Floats) -> Pairs:
@@ -105,11 +116,6 @@ class FenceIndex:
         finite = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
         rows, fences = self._tree.query(shapely.points(x[finite], y[finite]))
         return in_order([(finite[rows], fences)])
-
-    def _holds(self, fences: Integers, x: Floats, y: Floats) -> Flags:
-        with self._testing:
-            inside: Flags = shapely.intersects_xy(self._prepared_at(fences), x, y)
-        return inside
 
     def _prepared_at(self, fences: Integers) -> Shapes:
         if np.count_nonzero(unprepared := self._unprepared[fences]):

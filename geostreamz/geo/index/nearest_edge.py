@@ -9,40 +9,52 @@ from geostreamz.geo.geodesy.edge_tree import EdgeTree
 from geostreamz.geo.geodesy.measures import on_globe, outlines
 
 _HILBERT_BITS = 20
+_COPIES_KEPT = 4  # of the edges, in the trees of sets of shapes that are usable by turns
 
 
 class NearIndex:
     """An index of shapes in WGS 84 degrees, cut at the antimeridian. It knows edges, not what they enclose."""
 
-    def __init__(self, shapes: Shapes) -> None:
+    def __init__(self, shapes: Shapes, groups: Integers | None = None) -> None:
+        """With `groups`, a row is measured only against the shapes with its own number, unless that is -1."""
         start, end, owners = outlines(np.where(on_globe(shapes), shapes, np.array(None)))
         order = np.argsort(along_hilbert_curve((start + end) / 2), kind="stable")
         self._edges = start[order], end[order], owners[order]
-        self._usable: Flags | None = None
-        self._tree: EdgeTree | None = None
+        self._groups = np.zeros(len(shapes), np.int64) if groups is None else groups
+        self._trees: dict[bytes, tuple[EdgeTree | None, Integers]] = {}
+        self._edges_in_trees = 0
 
     def nearest(
-        self, start: Floats, end: Floats, rows: Integers, usable: Flags, limit: float
+        self, start: Floats, end: Floats, rows: Integers, usable: Flags, limit: float, groups: Integers | None = None
     ) -> tuple[Integers, Integers, Floats]:
         """Find the nearest of the `usable` shapes for each row, whose edges are as `outlines` gives them.
 
         Return the rows that have one within `limit` metres, that shape, and the metres. A tie goes to the earlier.
         """
-        tree = self._tree_of(usable)
+        tree, roots = self._tree_of(usable)
+        own = np.zeros(rows.max(initial=0) + 1, np.int64) if groups is None else roots[groups]
+        if groups is not None:
+            asking = own[rows] >= 0
+            start, end, rows = start[asking], end[asking], rows[asking]
         if tree is None or not len(rows):
             return rows[:0], rows[:0], np.empty(0)
-        groups = np.zeros(rows.max() + 1, np.int64)
-        metres, owners = tree.gaps(start, end, rows, groups, limit)
+        metres, owners = tree.gaps(start, end, rows, own, limit)
         rows = np.flatnonzero(np.isfinite(metres) & (metres <= limit))
         return rows, owners[rows], metres[rows]
 
-    def _tree_of(self, usable: Flags) -> EdgeTree | None:
-        if self._usable is None or not np.array_equal(usable, self._usable):
+    def _tree_of(self, usable: Flags) -> tuple[EdgeTree | None, Integers]:
+        """Return a tree of some shapes, and the number there of each group, or -1."""
+        if (key := np.packbits(usable).tobytes()) not in self._trees:
             start, end, owners = self._edges
-            kept = usable[owners]
-            self._usable, owners = usable, owners[kept]
-            self._tree = EdgeTree(start[kept], end[kept], np.zeros_like(owners), owners) if kept.any() else None
-        return self._tree
+            if self._edges_in_trees > _COPIES_KEPT * len(owners):
+                self._trees, self._edges_in_trees = {}, 0
+            kept = usable[owners] & (self._groups[owners] >= 0)
+            present, numbers = np.unique(self._groups[owners[kept]], return_inverse=True)
+            roots = np.full(self._groups.max(initial=0) + 2, -1)
+            roots[present] = np.arange(len(present))
+            self._trees[key] = EdgeTree(start[kept], end[kept], numbers, owners[kept]) if kept.any() else None, roots
+            self._edges_in_trees += len(numbers) + 1
+        return self._trees[key]
 
 
 def along_hilbert_curve(places: Floats) -> Integers:

@@ -18,10 +18,13 @@ from geostreamz.events.problems import Problems
 from geostreamz.expressions import Capabilities, Expression, TrackMemory, compile_condition, compile_expression
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.geo.geodesy.distances import Distance
+from geostreamz.messages import Error
 from geostreamz.options import Holds
 from geostreamz.resources.fences import FenceResource
 from geostreamz.steps.base.expiry import Expiry, lifetime
-from geostreamz.steps.base.fenced import Relations
+from geostreamz.steps.base.fences.options import FenceUse, Match, check_joined
+from geostreamz.steps.base.fences.relations import Relations
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.last_rows import LastRows
 from geostreamz.steps.base.partitioning import CustomPartitioning
@@ -41,7 +44,7 @@ Formula = Annotated[str, BeforeValidator(_as_formula), Holds.EXPRESSION]
 class Expressions:
     """The expressions of one step, and the `ExpressionContext` in which they run."""
 
-    def __init__(self, fences: FenceSet | None) -> None:
+    def __init__(self, fences: FenceSet | None, use: FenceUse) -> None:
         self.compiled: list[Expression] = []
         self.warnings: list[str] = []
         self.kept: dict[TrackMemory, LastRows] = {}
@@ -50,22 +53,23 @@ class Expressions:
         """The tracks of the rows at hand."""
         self._told: set[str] = set()
         self._notices: list[str] = []
-        self._fences = fences
+        self._fences, self._use = fences, use
         self._selections: dict[str | None, Relations] = {}
 
     @property
     def reads(self) -> frozenset[str]:
         """The fields that they read."""
-        return frozenset().union(*(expression.reads for expression in self.compiled))
+        return frozenset((self._use.match or {}).values()).union(*(expression.reads for expression in self.compiled))
 
     def add(self, text: str, definition: Definition, *, condition: bool = False) -> Expression:
         """Compile an expression. It must then be evaluated once on each batch, on all its rows."""
         compiled = compile_condition if condition else compile_expression
         expression = compiled(text, definition, Capabilities(fences=self._fences is not None))
         for pattern in expression.patterns:
-            known = pattern in self._selections
-            warnings = self.select(pattern).warnings()
-            self.warnings += [] if known else [text.replace("select", repr(pattern), 1) for text in warnings]
+            if self._fences is not None and pattern not in self._selections:
+                self._selections[pattern] = Relations(self._fences, self._use._replace(select=pattern), definition)
+                warnings = (text.replace("select", repr(pattern), 1) for text in self._selections[pattern].checked())
+                self.warnings += [text for text in warnings if text not in self.warnings]
         self.kept |= {memory: _kept_values(memory) for memory in expression.memories}
         self.compiled.append(expression)
         return expression
@@ -89,18 +93,14 @@ class Expressions:
 
     def rows_at_once(self, rows: int) -> int:
         """Return how many of so many rows to test against the fences in one call."""
-        return rows if self._fences is None else self._fences.rows_at_once(rows)
+        return min((selection.rows_at_once(rows) for selection in self._selections.values()), default=rows)
 
-    def use(self, fences: FenceSet) -> None:
+    def use(self, fences: FenceSet, out: Emitter) -> None:
         """Take a version of the fences."""
-        if fences is not self._fences:
-            self._fences, self._selections = fences, {}
+        self._selections = {pattern: old.edited(fences, out) for pattern, old in self._selections.items()}
 
     def select(self, pattern: str | None) -> Relations:
         """Return the fences that match `pattern`, or all."""
-        assert self._fences is not None
-        if pattern not in self._selections:
-            self._selections[pattern] = Relations(self._fences, pattern)
         return self._selections[pattern]
 
     def previous(self, memory: TrackMemory, values: pa.Array, counted: Flags | None = None) -> pa.Array:
@@ -128,7 +128,7 @@ class ExpressionOperator(Operator):
     expressions: Expressions
 
     def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
-        self.expressions.use(version)
+        self.expressions.use(version, out)
 
     def asks_about(self, removals: Batch) -> bool:
         """Tell whether it evaluates its expressions on these removals, as on any event."""
@@ -140,6 +140,10 @@ class ExpressionStep(Step):
 
     fences: Geofences | None = None
     """The fences that ``inside()`` and the like test. Edits to them reach the running step."""
+    within: Distance | None = None
+    """Count all within this distance of a fence as inside, which makes a corridor of a line and a circle of a point."""
+    match: Match = None
+    """Attributes of the fences, each with a field of the events. An event meets only the fences that match it."""
     expire_after: Expiry = timedelta(days=30)
     """For ``previous()``, ``enter()`` and ``exit()``: a track that is silent for this long is forgotten."""
 
@@ -151,7 +155,10 @@ class ExpressionStep(Step):
         """Return an operator, having added its expressions to `expressions`."""
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        expressions = Expressions(resources.get("fences"))
+        if self.fences is None and (self.within or self.match):
+            raise Error(f"{'within' if self.within else 'match'}: it is for fences, and the step has none.")
+        check_joined(self.fences, self.match)
+        expressions = Expressions(resources.get("fences"), FenceUse(None, self.within, self.match))
         operator = self.operator(inputs[IN], expressions)
         operator.expressions, operator.warnings = expressions, expressions.warnings
         operator.reads |= expressions.reads

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers, column_at
 from geostreamz.events.columns import Flags
+from geostreamz.events.convert.values import convert
+from geostreamz.events.field import Field
 from geostreamz.events.keys import as_key, joined_keys
 
 
@@ -30,6 +32,18 @@ def key_text_with_nulls(data: pa.RecordBatch, fields: Sequence[str]) -> pa.Array
     texts = [as_key(column_at(data, name)) for name in fields]
     lengths = [pc.binary_length(text).cast(pa.string()) for text in texts]
     return pc.binary_join_element_wise(pa.repeat("", data.num_rows), *lengths, *texts, "/", null_handling="replace")
+
+
+def comparable_keys(columns: Sequence[pa.Array], numeric: Sequence[bool]) -> pa.Array:
+    """Return texts to match with those of other columns. Where either is `numeric`, the text ``007`` matches 7."""
+    return joined_keys(
+        [
+            pc.coalesce(*(as_key(convert(column, Field(kind))[0]) for kind in ("long", "double")), column)
+            if is_numeric and column.type == pa.string()
+            else column
+            for column, is_numeric in zip(columns, numeric, strict=True)
+        ]
+    )
 
 
 def in_order(*columns: Integers | pa.Array) -> Integers:

@@ -3,11 +3,13 @@
 import numpy as np
 import shapely
 
-from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.batch import Batch, Floats, Integers
 from geostreamz.events.columns import Flags
+from geostreamz.events.convert.geometries import Shapes
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.geodesy.crs import is_geographic
 from geostreamz.geo.linework import edges, simple_parts
+from geostreamz.steps.base.fences.selection import Selection
 from geostreamz.steps.base.rules import Rule
 
 LEFT_TO_RIGHT, UNDIRECTED, RIGHT_TO_LEFT = -1, 0, 1
@@ -72,18 +74,27 @@ class OutlineRaster:
 
 
 def crossings(
-    fences: FenceSet, starts: Floats, ends: Floats, outlines: OutlineRaster | None
+    selection: Selection, events: Batch, times: Integers, starts: Floats, ends: Floats, outlines: OutlineRaster | None
 ) -> tuple[Integers, Integers, Integers]:
     """Return each (move, fence) pair that meets, by move and then fence, with its direction.
 
-    `starts` and `ends` have a row for each move, which is straight in the fences' CRS. A fence that is a line is met
-    only by a move that ends up on its other side. With `outlines`, a move wholly within an area may be left out.
+    `events`, `times`, `starts` and `ends` have a row for each move, which is straight in the fences' CRS. With fences
+    that have heights, the last two have a third column. A fence that is a line is met only by a move that ends up on
+    its other side. With `outlines`, a move wholly within an area may be left out.
     """
+    fences, heights = selection.fences, (starts[:, -1], ends[:, -1])
+    starts, ends = starts[:, :2], ends[:, :2]
     east, north = (ends - starts).T
-    sound = np.flatnonzero(np.isfinite(east + north) & ((east != 0) | (north != 0)))
+    is_upright = (east == 0) & (north == 0)
+    sound = np.flatnonzero(np.isfinite(east + north) & (~is_upright | (heights[0] != heights[1])))
     if outlines:
         sound = sound[outlines.may_meet(starts[sound], ends[sound])]
-    moves, met = fences.locate_shapes(shapely.linestrings(np.stack([starts[sound], ends[sound]], axis=1)), fences.crs)
+    paths = shapely.linestrings(np.stack([starts[sound], ends[sound]], axis=1))
+    paths[is_upright[sound]] = shapely.points(ends[sound[is_upright[sound]]])
+    moves, met = selection.meeting(paths, fences.crs, events.take(sound) if selection.owners else events, times[sound])
+    if selection.heights:
+        level = _pass_through(selection, paths[moves], met, *(values[sound[moves]] for values in heights))
+        moves, met = moves[level], met[level]
     moves, directions = sound[moves], np.zeros(len(met), np.int64)
     is_line = shapely.get_dimensions(fences.shapes[met]) == 1
     for fence in np.unique(met[is_line]):
@@ -92,6 +103,21 @@ def crossings(
         directions[pairs] = np.sign(net)
     kept = ~is_line | (directions != UNDIRECTED)
     return moves[kept], met[kept], directions[kept]
+
+
+def _pass_through(selection: Selection, paths: Shapes, fences: Integers, first: Floats, last: Floats) -> Flags:
+    """Tell which paths, whose heights go evenly from `first` to `last`, are at their fence's heights within it."""
+    assert selection.heights
+    floors, ceilings = selection.heights.floors[fences], selection.heights.ceilings[fences]
+    level: Flags = selection.heights.gaps(fences, first) + selection.heights.gaps(fences, last) == 0
+    unsure = np.flatnonzero(~level & (np.minimum(first, last) <= ceilings) & (np.maximum(first, last) >= floors))
+    is_upright = shapely.get_dimensions(paths[unsure]) == 0
+    level[unsure[is_upright]], unsure = True, unsure[~is_upright]
+    limits = (np.array([floors[unsure], ceilings[unsure]]) - first[unsure]) / (last - first)[unsure]
+    ends = shapely.line_interpolate_point(paths[unsure], limits.clip(0, 1), normalized=True)
+    stretches = shapely.shortest_line(*ends)
+    level[unsure] = shapely.intersects(selection.fences.shapes[fences[unsure]], shapely.make_valid(stretches))
+    return level
 
 
 def _net_crossings(line: shapely.Geometry, starts: Floats, ends: Floats, wraps: bool) -> Integers:

@@ -1,15 +1,18 @@
 """The identity of fences from one version to the next. A visit holds its fence's number, which an edit may change."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.events.batch import AFTER_ALL, NO_TIME, Integers
+from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags
-from geostreamz.events.keys import Hashes, KeyIndex, stable_hash
+from geostreamz.events.keys import Hashes, KeyIndex, as_key, mix, stable_hash
+from geostreamz.geo.fences.attributes import LIMITS
 from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.steps.base.fences.attributes import attribute_of
 
 
 class FenceNames:
@@ -65,9 +68,12 @@ class FenceNames:
         return np.append(np.asarray(same, bool)[::step], False)
 
 
-def fingerprints(fences: FenceSet) -> Integers:
-    """Return a column for each fence that stays the same while its shape and its time range do."""
-    marks = np.empty((3, len(fences)), np.int64)
+def fingerprints(fences: FenceSet, matched: Iterable[str]) -> Integers:
+    """Return a column for each fence that stays the same while its shape, its limits and these attributes do."""
+    marks = np.zeros((2, len(fences)), np.int64)
     marks[0] = np.fromiter(map(id, fences.shapes.tolist()), np.int64, len(fences))
-    marks[1], marks[2] = (fences.activity.starts, fences.activity.ends) if fences.activity else (NO_TIME, AFTER_ALL)
+    for name in (*(name for name in fences.attribute_names if name.casefold() in LIMITS), *matched):
+        if (column := attribute_of(fences, name)).null_count < len(column):
+            hashes = mix(stable_hash(as_key(column).fill_null("")) ^ stable_hash(pa.array([name])))
+            marks[1] ^= hashes.view(np.int64) * np.asarray(column.is_valid())
     return marks

@@ -1,5 +1,7 @@
 """The geofence step with fences that another flow supplies: each of its tracks is a fence."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import shapely
@@ -8,16 +10,19 @@ from geostreamz.contracts.element import IN, LATE
 from geostreamz.contracts.step import Emitter, Keys, Snapshot
 from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, Batch
 from geostreamz.events.definition import Definition
+from geostreamz.events.field import NUMBER_TYPES
 from geostreamz.events.keys import as_key
 from geostreamz.events.problems import Problems
-from geostreamz.geo.fences.attributes import RANGE
+from geostreamz.geo.fences.attributes import HEIGHTS, HOURS, RANGE, TIMEZONE
 from geostreamz.geo.fences.geofences import Geofences
-from geostreamz.messages import Error
+from geostreamz.messages import Error, about
+from geostreamz.steps.base.checks import single_valued
 from geostreamz.steps.base.partitioning import CustomPartitioning
 from geostreamz.steps.geofence.fence_names import FenceNames
 from geostreamz.steps.geofence.operator import GeofenceOperator, GeofenceRules
 
 _SUPERSEDES = "supersedes"
+_ATTRIBUTE = "attribute "  # before the name of one in a snapshot
 
 
 class FlowFencesOperator(GeofenceOperator, CustomPartitioning):
@@ -25,15 +30,12 @@ class FlowFencesOperator(GeofenceOperator, CustomPartitioning):
 
     def __init__(self, rules: GeofenceRules, source: Definition, fence_flow: Definition) -> None:
         self._fences = Geofences(crs=fence_flow.crs, label=fence_flow.name)
-        super().__init__(rules, source, self._fences.current())
-        self._limits = [name for name in RANGE if name in fence_flow]
-        for name in self._limits:
-            if fence_flow[name].label != "date":
-                raise Error(f"fences: the field {name!r} has the type {fence_flow[name].label}; it should be date.")
+        super().__init__(rules, source, self._fences.current(), fence_flow)
+        self._attribute_fields = _attribute_fields(rules, source, fence_flow)
         ends = fence_flow.fields.get(_SUPERSEDES)
         self._supersedes = bool(ends and ends.many and ends.type == "string")
         """Whether each row lists the other fences that it ends, as an alert's update or cancel does."""
-        self.reads |= frozenset(self._limits + [_SUPERSEDES] * self._supersedes)
+        self.reads |= frozenset([*self._attribute_fields, *[_SUPERSEDES] * self._supersedes])
         self._newest: dict[str, int] = {}
         self._expiries: dict[str, int] = {}
         """When each fence expires, soonest first."""
@@ -51,8 +53,9 @@ class FlowFencesOperator(GeofenceOperator, CustomPartitioning):
         names, shapes = as_key(batch[str(batch.definition.track_id)]).to_pylist(), batch.shapes()
         sure, removals, stamps = batch.sure_times(), batch.removals, batch.stamps
         superseded = batch[_SUPERSEDES].to_pylist() if self._supersedes else [None] * len(batch)
-        for row, limits in enumerate(zip(names, *(batch[name].to_pylist() for name in self._limits), strict=True)):
-            name, time, clock = limits[0], int(batch.time[row]), int(batch.clock[row])
+        attributes = {name: _values(batch, name) for name in self._attribute_fields}
+        for row, name in enumerate(names):
+            time, clock = int(batch.time[row]), int(batch.clock[row])
             self.advance(clock, out)
             if removals[row]:
                 if name in self._newest and time >= self._newest[name]:
@@ -67,7 +70,7 @@ class FlowFencesOperator(GeofenceOperator, CustomPartitioning):
                     out.count("filtered", 1)
             else:
                 try:
-                    self._fences.add(name, shapes[row], attributes=dict(zip(self._limits, limits[1:], strict=True)))
+                    self._fences.add(name, shapes[row], attributes={key: own[row] for key, own in attributes.items()})
                 except Error as error:
                     reason = str(error) if name else f"{batch.definition.track_id}: the track id is empty."
                     out.reject(batch, Problems(np.array([row]), [reason]))
@@ -130,7 +133,9 @@ class FlowFencesOperator(GeofenceOperator, CustomPartitioning):
             "newest": pa.array([self._newest[name] for name in names], pa.int64()),
             "expires": pa.array([self._expiries[name] for name in names], pa.int64()),
         }
-        limits = {name: fences.attribute(name) for name in fences.attribute_names}
+        limits = {
+            name if name in RANGE else _ATTRIBUTE + name: fences.attribute(name) for name in fences.attribute_names
+        }
         return {**super().snapshot(keys), "fences": pa.table(columns | limits)}
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -138,9 +143,36 @@ class FlowFencesOperator(GeofenceOperator, CustomPartitioning):
             for fence in snapshot["fences"].to_pylist():
                 name, shape = fence.pop("name"), shapely.from_wkb(fence.pop("shape"))
                 self._newest[name], self._expiries[name] = fence.pop("newest"), fence.pop("expires")
-                self._fences.add(name, shape, attributes=fence)
+                self._fences.add(name, shape, attributes={key.removeprefix(_ATTRIBUTE): fence[key] for key in fence})
         self._expiries = dict(sorted(self._expiries.items(), key=lambda expiry: expiry[1]))
         fences = self._fences.current()
-        self._use(fences, FenceNames(fences.categories, fences.names))
+        self._use(self._selection.edited(fences, Emitter()), FenceNames(fences.categories, fences.names))
         super().restore(snapshot)
         self._restored = False  # the fences are those that the visits were made in
+
+
+def _attribute_fields(rules: GeofenceRules, source: Definition, flow: Definition) -> list[str]:
+    """Return the fields of the fences' flow that become attributes."""
+    names = [name for name in RANGE if name in flow]
+    for name in (name for name in names if flow[name].label != "date"):
+        raise Error(f"fences: the field {name!r} has the type {flow[name].label}; it should be date.")
+    if all(name in flow and flow[name].label == "string" for name in (HOURS, TIMEZONE)):
+        names += HOURS, TIMEZONE
+    for name in (name for name in HEIGHTS if name in flow and (source.height_field or flow[name].unit)):
+        if source.height_field is None:
+            raise Error(f"fences: they have a {name}, but the events of {source.name!r} have no height. Give them a z.")
+        if flow[name].label in NUMBER_TYPES and not flow[name].unit and source.has_points:
+            raise Error(f"fences: the field {name!r} states no unit. Give it the unit 'm' or 'ft', or drop it.")
+        if flow[name].unit == "ft" and not source.height_unit:
+            raise Error(f"fences: their heights are in feet. Give {source.height_field!r} the unit 'm' or 'ft'.")
+        names.append(name)
+    matched = [name for name in rules.use.match or () if name in flow or name not in ("name", "category")]
+    with about("fences"):
+        return [name for name in dict.fromkeys([*names, *matched, *rules.attributes]) if single_valued(flow, name)]
+
+
+def _values(batch: Batch, name: str) -> list[Any]:
+    """Return a field as an attribute has it. A height is text with its unit."""
+    values: list[Any] = batch[name].to_pylist()
+    unit = batch.definition.at(name).unit if name in HEIGHTS else None
+    return [value if value is None or not unit else f"{value:f}{unit}" for value in values]

@@ -1,7 +1,5 @@
 """A margin round each fence, which a track must cross to be outside."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 import pandas as pd
 import shapely
@@ -12,6 +10,7 @@ from geostreamz.events.convert.geometries import Shapes
 from geostreamz.events.field import WGS84
 from geostreamz.geo import antimeridian
 from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.fences.widening import MOST_VERTICES_WIDENED, Widening
 from geostreamz.geo.geodesy.buffers import buffered
 from geostreamz.geo.geodesy.crs import transform, transform_shapes
 from geostreamz.geo.geodesy.measures import outlines
@@ -21,47 +20,34 @@ from geostreamz.geo.linework import object_array
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.geofence.visits import FENCE, OpenVisits
 
-MOST_VERTICES_WIDENED = 2_000
-"""The memory that GEOS takes to widen a jagged outline grows with the square of its vertices."""
 
-_LAST_WIDENED: WeakKeyDictionary[FenceSet, tuple[float, FenceSet]] = WeakKeyDictionary()
-"""A step is bound again for each check, preview and run, and widening and indexing its fences takes the longest."""
-
-
-class Margins:
-    """The fences with their margins. Each shape is widened once, however many versions hold it.
+class Margins(Widening):
+    """The fences with their margins.
 
     Of a fence with many vertices it widens the box, and measures the positions in that from the outline.
     """
 
     def __init__(self, metres: float) -> None:
-        self._metres, self._crs = metres, WGS84
-        self._shapes = self._widened = np.empty(0, object)
+        super().__init__(metres)
+        self._shapes, self._crs = np.empty(0, object), WGS84
         self._measured: Flags = np.empty(0, bool)
         self._outlines: dict[int, NearIndex] = {}  # by the identity of the shape
 
-    def around(self, fences: FenceSet) -> FenceSet:
+    def of(self, fences: FenceSet) -> FenceSet:
         """Return shapes that hold the fences with their margins."""
         self._measured = shapely.get_num_coordinates(fences.shapes) > MOST_VERTICES_WIDENED
-        last = _LAST_WIDENED.get(fences)
-        if last is None or last[0] != self._metres:
-            last = _LAST_WIDENED[fences] = self._metres, fences.reshaped(self._widen(fences))
         kept = set(map(id, fences.shapes[self._measured]))
         self._outlines = {key: index for key, index in self._outlines.items() if key in kept}
-        self._shapes, self._widened, self._crs = fences.shapes, last[1].shapes, fences.crs
-        return last[1]
+        self._shapes, self._crs = fences.shapes, fences.crs
+        return super().of(fences)
 
-    def _widen(self, fences: FenceSet) -> Shapes:
-        known, measured = dict(zip(map(id, self._shapes), self._widened, strict=True)), self._measured
-        widened = object_array(known.get(id(shape)) for shape in fences.shapes)
-        if len(new := np.flatnonzero(np.equal(widened, np.array(None)))):
-            shapes = fences.shapes[new]
-            shapes[measured[new]] = _boxes(shapes[measured[new]])
-            widened[new] = buffered(shapes, self._metres * np.where(measured[new], 1.01, 1), fences.crs)
-        return widened
+    def widen(self, shapes: Shapes, crs: str) -> Shapes:
+        measured = shapely.get_num_coordinates(shapes) > MOST_VERTICES_WIDENED
+        shapes[measured] = _boxes(shapes[measured])
+        return buffered(shapes, self.metres * np.where(measured, 1.01, 1), crs)
 
     def narrow(self, events: Batch, grouped: Grouped, inside: Pairs, near: Pairs, open_visits: OpenVisits) -> Pairs:
-        """Return the (row, fence) pairs of `near`, which are in the shapes of `around`, less those beyond a margin."""
+        """Return the (row, fence) pairs of `near`, which are in the shapes of `of`, less those beyond a margin."""
         rows, fences = near
         if not len(unsure := np.flatnonzero(self._measured[fences])):
             return near
@@ -88,7 +74,7 @@ class Margins:
             rows = np.arange(len(events))
         else:
             start, end, rows = outlines(antimeridian.cut(transform_shapes(events.shapes(), crs, WGS84)))
-        found = self._outlines[id(shape)].nearest(start, end, rows, np.ones(1, bool), self._metres)[0]
+        found = self._outlines[id(shape)].nearest(start, end, rows, np.ones(1, bool), self.metres)[0]
         return np.isin(np.arange(len(events)), found)
 
 

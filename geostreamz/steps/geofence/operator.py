@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +9,18 @@ import pyarrow as pa
 
 from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import Emitter, Keys, Snapshot
-from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Integers, as_dates
+from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Integers, as_dates, greatest
 from geostreamz.events.columns import marks_if_any, taken
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.ids import id_texts
 from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.fences.heights import heights_of
 from geostreamz.geo.geodesy.crs import transform
 from geostreamz.steps.base.checks import with_new_fields
-from geostreamz.steps.base.fenced import Selection
+from geostreamz.steps.base.fences.attributes import AddedAttributes
+from geostreamz.steps.base.fences.options import FenceUse
+from geostreamz.steps.base.fences.selection import Points, Selection
 from geostreamz.steps.base.grouping import Grouped, in_order
 from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.geofence.crossings import (
@@ -81,18 +83,14 @@ _FEW_FENCES = 1_000
 _INSIDE, _FIRST_ROW = np.array([INSIDE]), np.array([0])
 
 
-@cache
-def _places_in(crs: str) -> Definition:
-    return Definition(fields={"x": "double", "y": "double"}, geometry={"x": "x", "y": "y", "crs": crs})
-
-
 class GeofenceRules(NamedTuple):
     """The options of a geofence step, with times in microseconds. A hold or a dwell of 0 is none."""
 
-    select: str | None
+    use: FenceUse
     transitions: Sequence[str]
     direction: str
     exit_margin: float | None
+    attributes: Sequence[str]
     prefix: str
     enter_hold: int
     exit_hold: int
@@ -108,11 +106,18 @@ class GeofenceOperator(KeyedOperator):
     hashes_keys = True
     _names: FenceNames  # the fences, then any that are gone and still have visits
 
-    def __init__(self, rules: GeofenceRules, source: Definition, fences: FenceSet) -> None:
+    def __init__(
+        self, rules: GeofenceRules, source: Definition, fences: FenceSet, flow: Definition | None = None
+    ) -> None:
+        """`flow` is the definition of the flow that supplies the fences, if one does."""
         state = {"hash": 0, "visits_begun": 0, "placed_at": NO_TIME, "x": np.nan, "y": np.nan}
+        state |= {"z": np.nan} if "cross" in rules.transitions and source.height_field else {}
         super().__init__(source, [str(source.track_id)], rules.expire_after, state)
         kinds = _NEW_FIELDS | ({"direction": "string"} if "cross" in rules.transitions else {})
         self._new = {rules.prefix + name: Field(kind) for name, kind in kinds.items()}
+        self._attributes = AddedAttributes(rules.attributes, f"{rules.prefix}fence", flow or fences)
+        self._new |= self._attributes.fields
+        self.reads |= frozenset((rules.use.match or {}).values())
         self.outputs = {OUT: with_new_fields(source, self._new, "Set a prefix, such as prefix='zone_'.")}
         waits = rules.enter_hold, rules.exit_hold, rules.dwell
         self._rules, self._visits, self.needs_time = rules, OpenVisits(waits), any(waits)
@@ -123,8 +128,8 @@ class GeofenceOperator(KeyedOperator):
         self._last_fence_change = NO_TIME  # the last of them that tracks were taken through
         self._timed: list[Batch] = []
         self._restored = False
-        self._use(fences, FenceNames(fences.categories, fences.names))
-        self.warnings = self._selection.warnings()
+        self._use(Selection(fences, rules.use, source), FenceNames(fences.categories, fences.names))
+        self.warnings = self._selection.checked()
 
     def open(self) -> None:
         super().open()
@@ -146,6 +151,8 @@ class GeofenceOperator(KeyedOperator):
         if self.source.has_points:
             for axis, values in zip("xy", batch.points(), strict=True):
                 self.state[axis][grouped.tracks] = values[last]
+        if "z" in self.state:
+            self.state["z"][grouped.tracks] = heights_of(batch)[last]
 
     def follow_quiet(self, row: Batch, slot: int) -> bool:
         state, (x, y) = self.state, row.points()
@@ -178,11 +185,14 @@ class GeofenceOperator(KeyedOperator):
         while (change := self._next_change()) is not None and change <= clock:
             super().advance(change - 1, out)
             self._fire(change - 1, out)
-            self._clock = self._last_fence_change = change
             activity = self._selection.fences.activity
             assert activity is not None
-            changed = np.flatnonzero((activity.starts == change) | (activity.ends == change))
-            self._retest_tracks(changed, np.array([change, change, change - 1, AFTER_ALL, AFTER_ALL]), out)
+            if not len(self.index):  # weekly hours have no last change
+                change = int(activity.last_changes(np.array([clock]))[0])
+            self._clock = self._last_fence_change = change
+            self._retest_tracks(
+                activity.changing(change), np.array([change, change, change - 1, AFTER_ALL, AFTER_ALL]), out
+            )
         self._clock = max(self._clock, clock)
         super().advance(clock, out)
         if self._timed or self._rules.dwell:
@@ -193,7 +203,7 @@ class GeofenceOperator(KeyedOperator):
         self._visits.postpone(microseconds)
 
     def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
-        if version is not self._selection.fences or self._restored:
+        if version is not self._selection.version or self._restored:
             self._take_version(version, np.array([clock, clock, clock, AFTER_ALL, AFTER_ALL]), out)
 
     def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
@@ -240,21 +250,24 @@ class GeofenceOperator(KeyedOperator):
         self._set_visits(np.stack([saved[name] for name in COLUMNS]), self.index.find(saved["key"]))
         self._restored = True
 
-    def _use(self, fences: FenceSet, names: FenceNames) -> None:
-        self._selection = Selection(fences, self._rules.select)
-        self._widened = Selection(self._margins.around(fences), self._rules.select) if self._margins else None
+    def _use(self, selection: Selection, names: FenceNames) -> None:
+        self._selection, self._widened = selection, None
+        if self._margins:
+            use = selection.use._replace(within=None)
+            self._widened = Selection(self._margins.of(selection.fences), use, self.source)
+        self._values = list(self._attributes.values(selection.version).values())
         self._names = names
         self._outlines: OutlineRaster | None = None
         self._fingerprints: Integers | None = None  # worked out at the first edit
 
     def _take_version(self, fences: FenceSet, stamps: Integers, out: Emitter) -> None:
         """Use these fences from now on. The transitions that this causes get `stamps`."""
-        old_names = self._names
-        before = fingerprints(self._selection.fences) if self._fingerprints is None else self._fingerprints
+        old_names, old_values, matched = self._names, self._values, self._rules.use.match or ()
+        before = fingerprints(self._selection.version, matched) if self._fingerprints is None else self._fingerprints
         names, old_numbers = old_names.followed_by(fences)
-        self._use(fences, names)
-        self._fingerprints = fingerprints(fences)
-        before = np.append(before, np.zeros((3, 1), np.int64), axis=1).take(old_numbers, axis=1, mode="clip")
+        self._use(self._selection.edited(fences, out), names)
+        self._fingerprints, values = fingerprints(fences, matched), self._values
+        before = np.append(before, np.zeros((2, 1), np.int64), axis=1).take(old_numbers, axis=1, mode="clip")
         changed = np.flatnonzero((before != self._fingerprints).any(axis=0) | self._restored)
 
         slots, new_numbers = self.index.slots(), np.full(len(old_names) + 1, -1)
@@ -264,15 +277,17 @@ class GeofenceOperator(KeyedOperator):
         gone = np.unique(visits[FENCE, new_numbers[visits[FENCE]] < 0])
         if len(gone):
             self._names, new_numbers[gone] = names.including(old_names.take(gone))
+            self._values = [
+                pa.concat_arrays([new, _at(old, gone)]) for new, old in zip(values, old_values, strict=True)
+            ]
         if (new_numbers[visits[FENCE]] != visits[FENCE]).any():
             visits[FENCE] = new_numbers[visits[FENCE]]
             self._set_visits(visits, slots[owners])
 
-        if not self._restored:  # the new version's own starts and ends so far count as past
-            changes = self._selection.changes
-            self._last_fence_change = int(changes[changes <= stamps[TIME]].max(initial=self._last_fence_change))
+        if not self._restored and fences.activity:  # the new version's own starts and ends so far count as past
+            self._last_fence_change = greatest(fences.activity.last_changes(stamps[[TIME]]), self._last_fence_change)
         self._retest_tracks(np.append(changed, new_numbers[gone]), stamps, out)
-        self._names, self._restored = names, False
+        self._names, self._values, self._restored = names, values, False
 
     def _set_visits(self, visits: Integers, slots: Integers) -> None:
         """Make these visits, which are in any order, all those of their tracks."""
@@ -282,16 +297,15 @@ class GeofenceOperator(KeyedOperator):
 
     def _next_change(self) -> int | None:
         """Return the next time at which a fence begins or ends."""
-        if not self._selection.fences.activity or self._clock == NO_TIME:
+        if not (activity := self._selection.fences.activity) or self._clock == NO_TIME:
             return None
-        changes = self._selection.changes
-        place = np.searchsorted(changes, self._clock, "right")
-        return int(changes[place]) if place < len(changes) else None
+        return change if (change := activity.next_change(self._clock)) < AFTER_ALL else None
 
     def _retest_tracks(self, fences: Integers, stamps: Integers, out: Emitter) -> None:
         """Test the last position of each track that a change to these fences may concern."""
         slots, version = self.index.slots(), self._selection.fences
-        if self.source.has_points and len(present := fences[fences < len(version)]) <= _FEW_FENCES:
+        present = fences[fences < len(version)]
+        if self.source.has_points and len(present) <= _FEW_FENCES and not self._rules.use.match:
             visits, owners = self._visits.of(slots)
             inside = version.take(present).locate(self.state["x"][slots], self.state["y"][slots], str(self.source.crs))
             slots = slots[np.union1d(inside[0], owners[np.isin(visits[FENCE], fences)])]
@@ -322,47 +336,53 @@ class GeofenceOperator(KeyedOperator):
 
     def _contacts(self, events: Batch, grouped: Grouped, times: Integers, is_edit: bool) -> Integers:
         """Return the row, the fence and the flags of each contact, in that order. Fences are judged at `times`."""
-        placed = self._in_fence_crs(events) if self._widened or self._wanted[CROSS] else events
-        inside = self._selection.locate(placed, times)
+        selection, points = self._selection, None
+        if self.source.has_points:
+            points = transform(*events.points(), str(self.source.crs), selection.fences.crs)
+        outlined = selection.in_outlines(events, times, points)
+        inside = selection.at_height(events, *outlined)
         found = [(*inside, _INSIDE.repeat(len(inside[0])))]
         if is_edit:
             visits, rows = self._visits.of(grouped.tracks)
             in_use = visits[FENCE] < len(self._selection.fences)
             in_use[in_use] = self._selection.admits(visits[FENCE, in_use], times[rows[in_use]])
             found.append((rows[~in_use], visits[FENCE, ~in_use], np.full(np.count_nonzero(~in_use), GONE)))
-        elif self._wanted[CROSS]:
-            found.append(self._crossed(placed, grouped, times))
+        elif self._wanted[CROSS] and points:
+            found.append(self._crossed(events, points, grouped, times))
+        near = [outlined] if selection.heights and len(inside[0]) < len(outlined[0]) else []
         if self._margins and self._widened:
-            near = self._margins.narrow(events, grouped, inside, self._widened.locate(placed, times), self._visits)
-            found.append((*near, np.full(len(near[0]), NEAR)))
+            widened = self._widened.in_outlines(events, times, points)
+            near.append(self._margins.narrow(events, grouped, outlined, widened, self._visits))
+        for rows, fences in near:
+            if selection.heights:  # an event with no height leaves a visit as it is
+                gaps = selection.heights.gaps(fences, heights_of(events)[rows])
+                rows, fences = (values[~(gaps > (self._rules.exit_margin or 0))] for values in (rows, fences))
+            found.append((rows, fences, np.full(len(rows), NEAR)))
         if len(found) == 1:
             return np.array(found[0])
         packed = np.sort(np.concatenate([rows << 38 | fences << 6 | flags for rows, fences, flags in found]))
         return np.array([packed >> 38, packed >> 6 & 0xFFFFFFFF, packed & 63])
 
-    def _in_fence_crs(self, events: Batch) -> Batch:
-        """Return the places alone of events that are points, so that they are transformed only once."""
-        crs = self._selection.fences.crs
-        if not self.source.has_points or self.source.crs == crs:
-            return events
-        x, y = transform(*events.points(), str(self.source.crs), crs)
-        return Batch(_places_in(crs), pa.record_batch({"x": x, "y": y}), events.stamps, events.end)
-
-    def _crossed(self, events: Batch, grouped: Grouped, times: Integers) -> tuple[Integers, Integers, Integers]:
+    def _crossed(
+        self, events: Batch, points: Points, grouped: Grouped, times: Integers
+    ) -> tuple[Integers, Integers, Integers]:
         """Return the contacts of the moves that go through a fence, or over a line the wanted way."""
-        fence_set, tracks = self._selection.fences, grouped.tracks
-        places = transform(*events.points(), str(events.definition.crs), fence_set.crs)
-        before = transform(self.state["x"][tracks], self.state["y"][tracks], str(self.source.crs), fence_set.crs)
+        selection, tracks, fence_set = self._selection, grouped.tracks, self._selection.fences
+        places = [*points]
+        before = [*transform(self.state["x"][tracks], self.state["y"][tracks], str(self.source.crs), fence_set.crs)]
+        if selection.heights:
+            places, before = [*places, heights_of(events)], [*before, self.state["z"][tracks]]
         ends = np.column_stack([axis[grouped.rows] for axis in places])
         starts = grouped.previous(ends, np.column_stack(before))
         close = np.flatnonzero(
             events.time[grouped.rows] - self._times_before(events, grouped) <= self._rules.cross_within
         )
-        if self._outlines is None and len(close) >= MANY_MOVES and len(fence_set):
+        if self._outlines is None and len(close) >= MANY_MOVES and len(fence_set) and not selection.heights:
             self._outlines = OutlineRaster(fence_set)
-        moves, fences, ways = crossings(fence_set, starts.take(close, axis=0), ends.take(close, axis=0), self._outlines)
-        rows = grouped.rows[close[moves]]
-        kept = self._selection.admits(fences, times[rows]) & (ways != _UNWANTED[self._rules.direction])
+        rows, ends_of_moves = grouped.rows[close], (starts.take(close, axis=0), ends.take(close, axis=0))
+        moved = events.take(rows) if selection.owners else events
+        moves, fences, ways = crossings(selection, moved, times[rows], *ends_of_moves, self._outlines)
+        rows, kept = rows[moves], ways != _UNWANTED[self._rules.direction]
         return rows[kept], fences[kept], np.array([RIGHTWARD, CROSSED, LEFTWARD])[ways[kept] + 1]
 
     def _complete_crossings(self, transitions: Integers, events: Batch, grouped: Grouped) -> None:
@@ -418,4 +438,10 @@ class GeofenceOperator(KeyedOperator):
         ]
         if self._wanted[CROSS]:
             columns.append(_DIRECTIONS.take(transitions[DIRECTION] + 1))
+        columns += [_at(values, transitions[FENCE]) for values in self._values]
         return events.with_columns(self.outputs[OUT], dict(zip(self._new, columns, strict=True)))
+
+
+def _at(values: pa.Array, fences: Integers) -> pa.Array:
+    """Return an attribute of some fences. It is null for one that was removed while the service was stopped."""
+    return values.take(pa.array(fences, mask=marks_if_any(fences >= len(values))))

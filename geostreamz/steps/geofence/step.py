@@ -9,7 +9,7 @@ from pydantic import Field as Bounds
 
 from geostreamz.contracts.durations import Duration, microseconds
 from geostreamz.contracts.element import IN
-from geostreamz.contracts.python_objects import one_or_several
+from geostreamz.contracts.python_objects import Names, one_or_several
 from geostreamz.contracts.step import Operator, Resource, Step
 from geostreamz.events.definition import Definition
 from geostreamz.geo.fences.geofences import Geofences
@@ -18,6 +18,7 @@ from geostreamz.messages import Error, about
 from geostreamz.resources.fences import FenceResource
 from geostreamz.steps.base.checks import need_roles
 from geostreamz.steps.base.expiry import Expiry, lifetime
+from geostreamz.steps.base.fences.options import FenceUse, Match, check_joined
 from geostreamz.steps.geofence.flow_fences import FlowFencesOperator
 from geostreamz.steps.geofence.operator import GeofenceOperator, GeofenceRules
 
@@ -60,6 +61,12 @@ class Geofence(Step):
     """Which crossings of a line to give, as seen along the line from its start."""
     expire_after: Expiry = timedelta(days=30)
     """A track that is silent for this long leaves its fences, and is forgotten. So is a fence that a flow supplies."""
+    attributes: Names = ()
+    """Attributes of the fence to add too, each as ``fence_ATTRIBUTE``."""
+    within: Distance | None = None
+    """Count all within this distance of a fence as inside, which makes a corridor of a line and a circle of a point."""
+    match: Match = None
+    """Attributes of the fences, each with a field of the events. An event meets only the fences that match it."""
     prefix: str = ""
     """Put before the name of each new field."""
 
@@ -69,6 +76,8 @@ class Geofence(Step):
             raise Error("dwell: say how long a visit must last to be a dwell, such as 10min.")
         if self.direction != "both" and "cross" not in self.transitions:
             raise Error("direction: it is for crossings, so add 'cross' to the transitions.")
+        if self.direction != "both" and self.within:
+            raise Error("direction: it is for lines, and 'within' makes areas of them. Leave one of the two out.")
         return self
 
     @property
@@ -86,13 +95,17 @@ class Geofence(Step):
             raise Error("fences: give either some geofences, or a flow at the port 'fences'.")
         waits = (self.enter_hold, self.exit_hold, self.dwell, self.cross_within)
         enter_hold, exit_hold, dwell, cross_within = (microseconds(wait or timedelta()) for wait in waits)
-        options = self.select, self.transitions, self.direction, self.exit_margin, self.prefix
+        check_joined(self.fences, self.match)
+        use = FenceUse(self.select, self.within, self.match)
+        options = use, self.transitions, self.direction, self.exit_margin, self.attributes, self.prefix
         rules = GeofenceRules(*options, enter_hold, exit_hold, dwell, cross_within, lifetime(self.expire_after))
         if self.fences is not None:
             return GeofenceOperator(rules, inputs[IN], resources[FENCES])
         with about(FENCES):
             need_roles(inputs[FENCES], "track_id", "geometry")
         operator = FlowFencesOperator(rules, inputs[IN], inputs[FENCES])
-        if inputs[FENCES].has_points and self.exit_margin is None:
-            operator.warnings = ["the fences are points, which a position hardly ever lies on. Buffer them first."]
+        if inputs[FENCES].has_points and self.exit_margin is None and self.within is None:
+            operator.warnings = [
+                "the fences are points, which a position hardly ever lies on. Set 'within', or buffer them."
+            ]
         return operator

@@ -14,6 +14,7 @@ from geostreamz.events.convert.geometries import Shapes, as_wkb
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84, Field
 from geostreamz.events.problems import Problems
+from geostreamz.expressions.functions.geometry import position_field
 from geostreamz.geo.geodesy.crs import describe, transform
 from geostreamz.geo.geodesy.reshaping import centroids
 from geostreamz.messages import Error, about
@@ -84,10 +85,7 @@ class GeometryField:
     @property
     def field(self) -> Field:
         """A field that could hold this geometry."""
-        role = self.view.geometry
-        if isinstance(role, Coordinates):
-            return Field("geometry", shape="point_z" if role.z else "point", crs=self.crs)
-        return Field("geometry", shape=self.view[str(role)].shape, crs=self.crs)
+        return position_field(self.view)
 
 
 class GeometryTarget:
@@ -100,7 +98,7 @@ class GeometryTarget:
             self.definition = source
             return
         if into or not isinstance(old, str):
-            new = {self._name: Field("geometry", shape=shape, crs=place.crs)}
+            new = {self._name: place.field.copy(shape=shape)}
             definition = with_new_fields(source, new, OTHER_INTO)
         else:
             definition = source.with_fields({old: source[old].copy(shape=shape)})

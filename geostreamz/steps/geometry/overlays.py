@@ -16,7 +16,9 @@ from geostreamz.events.problems import Problems
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.geodesy.crs import describe
 from geostreamz.geo.geodesy.reshaping import repaired, settled
-from geostreamz.steps.base.fenced import FencedStep, FenceShapes, Selection, by_period
+from geostreamz.steps.base.fences.options import FencedStep, FenceUse
+from geostreamz.steps.base.fences.selection import Selection
+from geostreamz.steps.base.fences.shapes import FenceShapes
 from geostreamz.steps.geometry.fields import GeometryField, GeometryTarget
 from geostreamz.steps.geometry.reshaping import GeometryStep
 
@@ -59,21 +61,21 @@ class OverlayOperator(Operator):
     keeps_points = False
 
     def __init__(self, step: OverlayStep, source: Definition, fences: FenceSet, overlay: Callable[..., Shapes]) -> None:
-        self._select, self._place, self._overlay = step.select, GeometryField(source, step.field), overlay
+        self._place, self._overlay = GeometryField(source, step.field), overlay
         self._result = GeometryTarget(self._place, step.into, self._place.field.shape if self.keeps_points else "any")
         self.outputs = {OUT: self._result.definition}
-        self._selection = Selection(fences, step.select)
+        self._selection = Selection(fences, FenceUse(step.select), self._place.view)
         self._fences = FenceShapes(fences, self._place.crs, None)
-        self.warnings = self._selection.warnings()
+        self.warnings = self._selection.checked()
 
     def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
-        self._selection = Selection(version, self._select)
+        self._selection = self._selection.edited(version, out)
         self._fences = FenceShapes(version, self._place.crs, self._fences)
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         crs = self._place.crs
         shapes = repaired(shapely.force_2d(self._place.shapes(batch)), crs)
-        rows, fences = self._fences_for(shapes, batch.time)
+        rows, fences = self._fences_for(shapes, self._place.of(batch))
         lost = np.zeros(len(batch), bool)
         lost[rows] = shapely.is_missing(fences)
         result = np.full(len(batch), None) if self._overlay is shapely.intersection else shapes
@@ -82,7 +84,7 @@ class OverlayOperator(Operator):
         out.emit_valid(batch, self._result.with_shapes(batch, settled(result, crs)), problems)
 
     @abstractmethod
-    def _fences_for(self, shapes: Shapes, times: Integers) -> tuple[Integers, Shapes]:
+    def _fences_for(self, shapes: Shapes, events: Batch) -> tuple[Integers, Shapes]:
         """Return the rows that any fence matters to, and for each those fences as one shape."""
 
 
@@ -102,11 +104,10 @@ class ClipOperator(OverlayOperator):
             else:
                 super().process(port, part, out)
 
-    def _fences_for(self, shapes: Shapes, times: Integers) -> tuple[Integers, Shapes]:
-        rows, fences = self._selection.fences.locate_shapes(shapes, self._place.crs)
-        admitted = self._selection.admits(fences, times[rows])
-        fences = fences[admitted]
-        rows, first, counts = np.unique(rows[admitted], return_index=True, return_counts=True)
+    def _fences_for(self, shapes: Shapes, events: Batch) -> tuple[Integers, Shapes]:
+        rows, fences = self._selection.meeting(shapes, self._place.crs, events, events.time)
+        rows, fences = self._selection.at_height(events, rows, fences)
+        rows, first, counts = np.unique(rows, return_index=True, return_counts=True)
         united = self._fences.at(fences[first])
         for place in np.flatnonzero(counts > 1):
             united[place] = self._fences.as_one(fences[first[place] : first[place] + counts[place]])
@@ -116,9 +117,9 @@ class ClipOperator(OverlayOperator):
 class UnionOperator(OverlayOperator):
     """The operator of the union and symmetric difference steps, to which every usable fence matters."""
 
-    def _fences_for(self, shapes: Shapes, times: Integers) -> tuple[Integers, Shapes]:
+    def _fences_for(self, shapes: Shapes, events: Batch) -> tuple[Integers, Shapes]:
         united, matters = np.full(len(shapes), None), np.zeros(len(shapes), bool)
-        for rows, usable in by_period(self._selection, times, np.flatnonzero(~shapely.is_missing(shapes))):
+        for rows, usable in self._selection.by_period(events.time, np.flatnonzero(~shapely.is_missing(shapes))):
             if usable.any():
                 united[rows], matters[rows] = self._fences.as_one(np.flatnonzero(usable)), True
         return np.flatnonzero(matters), united[matters]

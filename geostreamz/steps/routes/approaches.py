@@ -21,6 +21,8 @@ NO_COURSE = records_of(COURSE, 1, time=NO_TIME)[0]
 APPROACH = record_type({"fence": "i8", "start": "i8", "confirmed": "i8", "eta": "i8", "is_inside": "?"})
 """A track's approach to a fence, with when it was last on course for it; or else its being inside that."""
 Approaches = Annotated[RecordArray, APPROACH]
+LIMITS = record_type({"start": "i8", "end": "i8", "hours": "i8", "floor": "f8", "ceiling": "f8"})
+"""When a fence is active, and between which heights."""
 APPROACHING, UPDATE, ARRIVED, ABANDONED = range(4)
 ROW, FENCE, STATUS, START, ETA = range(5)
 """The columns of what `follow_approaches` gives."""
@@ -76,13 +78,16 @@ def follow_approaches(
     lat: Floats,
     times: Integers,
     targets: Integers,
+    heights: Floats,
+    open_hours: Flags,
+    periods: Integers,
     holders: Integers,
     first_holders: Integers,
     kept: Approaches,
     first_kept: Integers,
     boxes: Boxes,
     centres: Floats,
-    active: Integers,
+    limits: Annotated[RecordArray, LIMITS],
     own: Approaches,
     ahead: Floats,
     was_crossed: Flags,
@@ -95,8 +100,8 @@ def follow_approaches(
     """Return the events, and the approaches that are then open, each with its slot.
 
     `kept` has those that were open, track by track. `holders` has the fences that hold each row. A row's target is its
-    own fence, -1 for all and -2 for none. `centres` and `active` have two numbers for each fence. The four
-    after them are room to work in.
+    own fence, -1 for all and -2 for none. `centres` has two numbers for each fence. The four after
+    `limits` are room to work in.
     """
     events, left = [(0, 0, 0, 0, 0)], [(0, 0, 0, 0, 0)]  # these rows give the lists their type
     hits, waiting, aim = [(0, 0.0)], np.empty(MOST_WAITING, np.int64), aims[0]
@@ -120,7 +125,14 @@ def follow_approaches(
         for at in range(first_holders[row], first_holders[row + 1]):
             hits.append((holders[at], -np.inf))
         for fence, seconds in hits:
-            if target in (-1, fence) and active[2 * fence] <= time < active[2 * fence + 1]:
+            limit, height = limits[fence], heights[row]
+            is_level = limit["floor"] <= height <= limit["ceiling"] or height == np.inf
+            if math.isnan(height):  # it neither brings a fence with heights into play, nor takes it out
+                is_level = limit["floor"] == -np.inf and limit["ceiling"] == np.inf
+                for at in range(count):
+                    is_level |= own[at]["fence"] == fence
+            is_active = limit["start"] <= time < limit["end"] and open_hours[periods[row] + limit["hours"]]
+            if target in (-1, fence) and is_active and is_level:
                 was_crossed[fence] |= -np.inf < seconds < 0
                 if seconds >= 0 or seconds == -np.inf:
                     ahead[fence], at = min(ahead[fence], max(seconds, -1.0)), 0

@@ -20,15 +20,18 @@ from geostreamz.events.ids import id_texts
 from geostreamz.events.keys import as_key, mix
 from geostreamz.events.records import as_column, copy_column, records_of
 from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.fences.heights import heights_of
 from geostreamz.geo.index.ray_tree import ray_tree
 from geostreamz.messages import about
 from geostreamz.options import Holds
 from geostreamz.steps.base.checks import need_roles, single_valued, with_new_fields
-from geostreamz.steps.base.fenced import FencedStep, FenceShapes, Relations
+from geostreamz.steps.base.fences.options import FencedStep, FenceUse
+from geostreamz.steps.base.fences.relations import Relations
+from geostreamz.steps.base.fences.shapes import FenceShapes
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.base.track_lists import TrackLists
-from geostreamz.steps.routes.approaches import ABANDONED, APPROACH, COURSE, NO_COURSE, UPDATE, follow_approaches
+from geostreamz.steps.routes.approaches import ABANDONED, APPROACH, COURSE, LIMITS, NO_COURSE, UPDATE, follow_approaches
 from geostreamz.steps.tracks.fixes import located
 
 _STATUSES = pa.array(["approaching", "update", "arrived", "abandoned"])
@@ -86,14 +89,14 @@ class EtaOperator(KeyedOperator):
         self.outputs = {OUT: with_new_fields(source, self._new, "Set a prefix, such as prefix='next_'.")}
         self.reads |= {step.to} if step.to else set()
         self._in_degrees = FenceShapes(fences, WGS84, None)
-        self._use(fences)
-        self.warnings = self._selection.warnings()
+        with about("select"):
+            self._use(Relations(fences, FenceUse(step.select), source))
+        self.warnings = self._selection.checked()
         if len(fences) and not shapely.get_dimensions(fences.shapes).any():
             self.warnings.append("the fences are points, which no course ever meets. Give them a radius.")
 
-    def _use(self, fences: FenceSet) -> None:
-        with about("select"):
-            self._selection = Relations(fences, self._step.select)
+    def _use(self, selection: Relations) -> None:
+        self._selection, fences = selection, selection.version
         self._in_degrees, self._arrays = FenceShapes(fences, WGS84, self._in_degrees), dict[str, Any]()
         self._names = {"name": fences.names, "category": fences.categories}
         self._identities = self._selection.identities
@@ -105,13 +108,15 @@ class EtaOperator(KeyedOperator):
                 fences.matching(self._step.select or "*"), self._in_degrees.at(np.arange(count)), np.array(None)
             )
             centres = shapely.point_on_surface(shapes)
-            active = np.full((count, 2), (NO_TIME, AFTER_ALL))
-            if fences.activity:
-                active[:, 0], active[:, 1] = fences.activity.starts, fences.activity.ends
+            limits = records_of(LIMITS, count, start=NO_TIME, end=AFTER_ALL, floor=-np.inf, ceiling=np.inf)
+            if activity := fences.activity:
+                limits["start"], limits["end"], limits["hours"] = activity.starts, activity.ends, activity.schedule_of
+            if heights := self._selection.heights:
+                limits["floor"], limits["ceiling"] = heights.floors, heights.ceilings
             self._arrays = {
                 "boxes": ray_tree(shapes),
                 "centres": np.column_stack([shapely.get_x(centres), shapely.get_y(centres)]).ravel(),
-                "active": active.ravel(),
+                "limits": limits,
                 "own": np.zeros(count, APPROACH),
                 "ahead": np.full(count, np.inf),
                 "was_crossed": np.zeros(count, bool),
@@ -131,7 +136,7 @@ class EtaOperator(KeyedOperator):
         if self._step.to:
             found = pc.index_in(as_key(batch[self._step.to]), arrays["names"]).fill_null(-2).to_numpy().astype(np.int64)
             targets = np.where(found < 0, found, found % max(len(self._selection.fences), 1))
-        rows, holders = self._selection.locate(batch)
+        rows, holders = self._selection.in_outlines(batch, batch.time)
         owners, places = self._open.places(grouped.tracks)
         events, left = follow_approaches(
             {**self.state, **arrays, **self._options, "rows": grouped.rows, "slots": grouped.slots},
@@ -139,6 +144,8 @@ class EtaOperator(KeyedOperator):
             lat=lat,
             times=batch.time,
             targets=targets,
+            heights=heights_of(batch) if self._selection.heights else np.zeros(len(batch)),
+            **self._hours(batch.time),
             holders=holders.astype(np.int64, copy=False),
             first_holders=np.append(0, np.cumsum(np.bincount(rows, minlength=len(batch)))),
             kept=self._open.columns["approaches"][places],
@@ -168,6 +175,15 @@ class EtaOperator(KeyedOperator):
             slots = np.empty(len(batch), np.int64)
             slots[grouped.rows] = grouped.slots
             out.emit(self._rows(batch.take(rows), slots[rows], fences, statuses, starts, etas))
+
+    def _hours(self, times: Integers) -> dict[str, Any]:
+        """Return whether each set of hours is open, period by period, and where each row's period begins in that."""
+        if not (activity := self._selection.version.activity):
+            return {"open_hours": np.ones(1, bool), "periods": np.zeros(len(times), np.int64)}
+        starts, periods = np.unique(activity.schedules.last_changes(times), return_inverse=True)
+        count = len(activity.schedules.hours)
+        open_hours = activity.schedules.are_open(np.tile(np.arange(count), len(starts)), starts.repeat(count))
+        return {"open_hours": open_hours, "periods": periods * count}
 
     def _rows(
         self, events: Batch, slots: Integers, fences: Integers, statuses: Integers, starts: Integers, etas: Integers
@@ -209,10 +225,11 @@ class EtaOperator(KeyedOperator):
     def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
         if version is not self._selection.fences:
             slots, kept = self.index.slots(), self.snapshot()
-            is_gone = ~np.isin(self._identities, Relations(version, None).identities)
+            selection = self._selection.edited(version, out)
+            is_gone = ~np.isin(self._identities, selection.identities)
             out.emit(self._held(slots, np.full(len(slots), clock), ABANDONED, is_gone))
             self._open.clear(slots)
-            self._use(version)
+            self._use(selection)
             self._restore_open(kept)
 
     def snapshot(self, keys: Keys = None) -> Snapshot:
