@@ -66,6 +66,8 @@ _WIDER = {
     ("track_gap", "expected"): "Timetable | str | PathLike[str] | pd.DataFrame | Sequence[Any] | None = None",
     ("call", "url"): "str | Callable[..., Any] | None = None",
     ("enrich", "table"): "str | PathLike[str] | pd.DataFrame | Sql | FeatureLayer | Geofences | None = None",
+    ("window", "length"): "DurationLike | None = None",
+    ("window", "every"): "DurationLike | None = None",
     ("map_fields", "fields"): "Mapping[str, str | float] | None = None",
 }
 """The parameters that take more than their option does. `Flow._add` converts them."""
@@ -110,6 +112,7 @@ def _parameters(step: str, model: type[gs.steps.Step]) -> Iterator[tuple[str, st
             continue
         field, about = model.model_fields[option.name], option.description
         code = "Any" if option.name == "crs" else _type(field.annotation, field.metadata)
+        code = f"str | {code}" if option.name == "match" else code
         if option.name in model.input_ports:
             code, about = f"Self | {code}", f"{about} A flow that is given here goes to that port."
         if not option.required:

@@ -4,7 +4,11 @@ from geostreamz import cells
 from geostreamz.contracts.description import Description, Kind, Link, LogicalNode, reaching_outputs
 from geostreamz.contracts.element import Element
 from geostreamz.events.combined import CombinedDefinition
+from geostreamz.events.field import CELL
 from geostreamz.formats.frames import as_pandas
+from geostreamz.geo.fences.attributes import LIMITS
+from geostreamz.geo.fences.heights import parse_height
+from geostreamz.geo.fences.widening import Widening
 from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.catalog import FormError
 from geostreamz.service.files.loading import FileEntry, read_entries
@@ -21,17 +25,22 @@ from geostreamz.service.pipelines.view import (
 )
 from geostreamz.service.service import Flow, Service
 from geostreamz.service.watch import Watch
+from geostreamz.steps.base.fences.options import FenceUse
+from geostreamz.steps.base.fences.selection import Selection
 
 AnyFlow = Flow | PipelineFlow
 AnyService = Service | Pipeline
 
 __all__ = [
+    "CELL",
+    "LIMITS",
     "AnyFlow",
     "AnyService",
     "CombinedDefinition",
     "Description",
     "Element",
     "FenceFile",
+    "FenceUse",
     "FileEntry",
     "FormError",
     "Held",
@@ -41,8 +50,10 @@ __all__ = [
     "Option",
     "Pipeline",
     "PipelineFlow",
+    "Selection",
     "StreamzNode",
     "Watch",
+    "Widening",
     "as_flow",
     "as_flow_or_service",
     "as_pandas",
@@ -53,6 +64,7 @@ __all__ = [
     "mapped_flows",
     "may_be_secret",
     "new_conditions",
+    "parse_height",
     "plain_value",
     "reaching_outputs",
     "read_entries",

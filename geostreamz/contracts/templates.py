@@ -1,7 +1,8 @@
-"""Texts with ``{field}`` in them, filled in for each event."""
+"""Texts with ``{field}``, ``{number:.1f}`` or ``{date:%H:%M@zone}`` in them, filled in for each event."""
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from urllib.parse import quote
 
 import pyarrow as pa
@@ -10,8 +11,10 @@ import pyarrow.compute as pc
 from geostreamz.events.batch import Batch
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
+from geostreamz.events.field import NUMBER_TYPES, field_at
+from geostreamz.expressions import Expression, compile_expression
 from geostreamz.locations import expand_variables
-from geostreamz.messages import Error
+from geostreamz.messages import Error, about
 
 _PART = re.compile(r"\$\{\w+\}|\{\{|\}\}|\{([^{}]+)\}|([{}])")
 
@@ -38,9 +41,9 @@ class Template:
         self.texts[-1] += text[position:]
 
     def check(self, definition: Definition) -> None:
-        """Refuse a field that `definition` lacks."""
-        for name in self.fields:
-            definition.at(name)
+        """Refuse a field that `definition` lacks, and a format that does not fit its field."""
+        for part in self.fields:
+            _formatting(part, definition)
 
     def read_variables(self) -> None:
         """Put the environment's value in place of each ``${NAME}``."""
@@ -50,12 +53,42 @@ class Template:
         """Return the text for each event. Where a field is null it is `empty`, or with None the whole text is null."""
         parts = [pa.repeat(self.texts[0], len(batch))]
         for name, text in zip(self.fields, self.texts[1:], strict=True):
-            values = as_text(batch[name], batch.definition.at(name))
+            formatting = _formatting(name, batch.definition)
+            values = formatting.evaluate(batch)[0] if formatting else as_text(batch[name], batch.definition.at(name))
             if escape:
                 distinct = values.dictionary_encode()
                 values = pa.array(map(escape, distinct.dictionary.to_pylist()), pa.string()).take(distinct.indices)
             parts += [values if empty is None else values.fill_null(empty), text]
         return pc.binary_join_element_wise(*parts, "")
+
+
+def field_of(part: str, definition: Definition) -> str:
+    """Return the field in what stands between braces. A field's own name may have a colon."""
+    heads = [part, *(part[: colon.start()] for colon in re.finditer(":", part))]
+    return next((head for head in heads if field_at(definition.fields, head)), heads[min(1, len(heads) - 1)])
+
+
+def _formatting(part: str, definition: Definition) -> Expression | None:
+    """Return the expression that writes ``field:format@zone``, or None for a bare field."""
+    field = definition.at(name := field_of(part, definition))
+    if name == part:
+        return None
+    spec, _, zone = part[len(name) + 1 :].partition("@")
+    with about(f"{{{part}}}"):
+        if field.label == "date":
+            is_field = zone and field_at(definition.fields, zone)
+            zone = _named(zone, definition) if is_field else repr(zone or "UTC")
+            return _compiled(f"format_date({_named(name, definition)}, {spec or '%F %T'!r}, {zone})", definition)
+        if field.label not in NUMBER_TYPES or zone:
+            raise Error(f"{name!r} is a {field.label}. A format is for numbers and dates, and a zone for dates.")
+        return _compiled(f"format_number({_named(name, definition)}, {spec!r})", definition)
+
+
+def _named(name: str, definition: Definition) -> str:
+    return ".".join(f"`{part}`" for part in ([name] if name in definition else name.split(".")))
+
+
+_compiled = lru_cache(maxsize=256)(compile_expression)
 
 
 def in_url(text: str) -> str:

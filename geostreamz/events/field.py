@@ -20,6 +20,8 @@ from geostreamz.options import ByName, Options
 FieldType = Literal["string", "boolean", "short", "integer", "long", "float", "double", "date", "geometry", "group"]
 WGS84 = "EPSG:4326"
 DATE = pa.timestamp("us", "UTC")
+CELL = "CELL"
+"""The tag of a field that holds the cells of a grid. Unlike other tags, an expression's result may have it."""
 WHOLE_TYPES = ("short", "integer", "long")
 NUMBER_TYPES = (*WHOLE_TYPES, "float", "double")
 

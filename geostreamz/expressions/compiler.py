@@ -11,7 +11,7 @@ from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.expressions import paths
-from geostreamz.expressions.context import Capabilities, ExpressionContext, Requirements, TrackMemory
+from geostreamz.expressions.context import Capabilities, ExpressionContext, Requirements, RollingMemory, TrackMemory
 from geostreamz.expressions.functions import arithmetic, comparisons, event, logic, table
 from geostreamz.expressions.functions.logic import require_condition
 from geostreamz.expressions.syntax import ExpressionText, quote
@@ -175,7 +175,7 @@ class Expression:
     """The fields that it reads."""
     patterns: tuple[str | None, ...]
     """The pattern of each test against fences, or None for all fences."""
-    memories: tuple[TrackMemory, ...]
+    memories: tuple[TrackMemory | RollingMemory, ...]
     """What must be kept for each track."""
     crossings: bool
     """Whether it looks for tracks that enter or leave fences."""

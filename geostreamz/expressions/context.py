@@ -1,11 +1,11 @@
 """What an expression may need besides an event's fields: fences, and the past of its track."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol, TypeVar
 
 import pyarrow as pa
 
-from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.batch import Batch, Floats, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.expressions.syntax import quote
@@ -18,6 +18,22 @@ class TrackMemory:
     """One value that is kept for each track."""
 
     type: pa.DataType
+
+
+Aggregate = Literal["sum", "mean", "count", "min", "max", "change"]
+
+
+@dataclass(frozen=True, eq=False)
+class RollingMemory:
+    """The recent numbers that are kept for each track, to aggregate. With no `span` or `count`, it is of all so far."""
+
+    aggregate: Aggregate
+    span: int = 0
+    """Microseconds."""
+    count: int = 0
+
+
+Memory = TypeVar("Memory", TrackMemory, RollingMemory)
 
 
 class SelectedFences(Protocol):
@@ -65,6 +81,9 @@ class ExpressionContext(Protocol):
     def previous(self, memory: TrackMemory, values: pa.Array, counted: Flags | None = None) -> pa.Array:
         """Return for each row the value at its track's row before, and keep the last. Only `counted` rows take part."""
 
+    def rolling(self, memory: RollingMemory, values: Floats, times: Integers) -> Floats:
+        """Return for each row the aggregate of its track's recent values, its own included. NaN is no value."""
+
 
 @dataclass(frozen=True)
 class Capabilities:
@@ -72,6 +91,8 @@ class Capabilities:
 
     fences: bool = False
     """Whether it has fences."""
+    has_key: bool = False
+    """Whether it keeps memories by a key of its own, in place of the track id."""
 
 
 @dataclass
@@ -82,7 +103,7 @@ class Requirements:
     offer: Capabilities | None
     reads: set[str] = field(default_factory=set)
     patterns: list[str | None] = field(default_factory=list)
-    memories: list[TrackMemory] = field(default_factory=list)
+    memories: list[TrackMemory | RollingMemory] = field(default_factory=list)
     crossings: bool = False
 
     def fences(self, text: str, pattern: str | None) -> None:
@@ -97,16 +118,15 @@ class Requirements:
         self.reads.update(self.definition.geometry_fields)
         self.patterns.append(pattern)
 
-    def memory(self, text: str, kind: pa.DataType) -> TrackMemory:
-        """Ask to have a value kept for each track."""
-        self._offered(text)
-        if self.definition.track_id is None:
+    def memory(self, text: str, memory: Memory) -> Memory:
+        """Ask to have something kept for each track."""
+        if not self._offered(text).has_key and self.definition.track_id is None:
             raise Error(
                 f"{quote(text)} needs events with a track id, and {self.definition.name!r} has none. "
-                "Give the definition track_id=."
+                "Give the definition track_id=, or the step key=."
             )
-        self.memories.append(TrackMemory(kind))
-        return self.memories[-1]
+        self.memories.append(memory)
+        return memory
 
     def _offered(self, text: str) -> Capabilities:
         if self.offer is None:

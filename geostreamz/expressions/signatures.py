@@ -25,13 +25,20 @@ _KINDS: dict[str, tuple[Callable[[Term], bool], str]] = {
         f"Write out a whole number from -{_MOST_DIGITS} to {_MOST_DIGITS}.",
     ),
     **dict.fromkeys(
-        ("group", "width"), (lambda term: term.is_whole and term.known is not None, "Write out a whole number.")
+        ("group", "width", "count", "level"),
+        (lambda term: term.is_whole and term.known is not None, "Write out a whole number."),
     ),
     "text": (lambda term: term.label == "string", "Convert it with str()."),
     "fences": (lambda term: term.label == "string", "Give a pattern in quotes, or a text field with a fence's name."),
     **dict.fromkeys(
-        ("pattern", "new", "separator", "fill", "format", "zone", "unit"), (_written_out, "Write it out, in quotes.")
+        ("pattern", "new", "separator", "fill", "format", "unit"), (_written_out, "Write it out, in quotes.")
     ),
+    **dict.fromkeys(("zone", "hours", "cell"), (lambda term: term.label == "string", "Give text, or a text field.")),
+    "number or condition": (lambda term: term.is_number or term.label == "boolean", "Text needs float()."),
+    **{
+        kind: (lambda term: _written_out(term) or (term.is_whole and term.known is not None), f"Write out {example}.")
+        for kind, example in {"time or count": "'10min', or 5 for events", "size": "'500m'"}.items()
+    },
     "format or None": (lambda term: term.is_none or _written_out(term), "Write it out, in quotes."),
     "crs": (lambda term: term.known is not None and (term.is_whole or _written_out(term)), "Write out its code."),
     "date": (lambda term: term.label == "date", "Convert it with date()."),

@@ -1,11 +1,12 @@
 """Shapes in degrees that cross longitude 180, cut into the pieces on each side of it."""
 
 import numpy as np
+import pyarrow as pa
 import shapely
 
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
-from geostreamz.events.convert.geometries import Shapes
+from geostreamz.events.convert.geometries import Shapes, as_shapes, as_wkb
 from geostreamz.geo.linework import edges, made_valid, object_array, simple_parts
 
 SLACK = 1e-6
@@ -90,3 +91,8 @@ def _cut_line(line: shapely.Geometry, every_jump: bool, *, filled: bool) -> shap
         parts, _ = simple_parts(object_array([whole.intersection(_WORLD)]))
         pieces.extend(parts[shapely.get_dimensions(parts) == shapely.get_dimensions(whole)])
     return shapely.union_all(pieces)
+
+
+def cut_wkb(shapes: pa.Array, longitudes: Floats) -> pa.Array:
+    """Do as `cut` for a column of WKB, given the longitudes of all its vertices."""
+    return as_wkb(cut(as_shapes(shapes))) if len(longitudes) and np.ptp(longitudes) > 180 else shapes

@@ -61,8 +61,8 @@ class Overview(NamedTuple):
     """The flows that `RemoteService.positions` takes."""
     transitions: Mapping[str, tuple[str, list[str]]]
     """Each geofence step's prefix, and the transitions that it can give."""
-    fences: list[tuple[str, str, str | None]]
-    """For each step with fences: the collection, a text that changes when it does, and the step's `select`."""
+    fences: list[tuple[str, str, str | None, float | None, dict[str, str] | None]]
+    """For each step with fences: the collection, a text that changes with it, and `select`, `within` and `match`."""
     fenced: Mapping[str, str]
     """The collection of each geofence step that has one."""
     is_finite: bool

@@ -188,7 +188,10 @@ class StepMethods(ABC):
         self,
         fields: Mapping[str, str | float],
         *,
+        key: str | Sequence[str] = (),
         fences: Geofences | None = None,
+        within: DistanceLike | None = None,
+        match: str | Mapping[str, str] | None = None,
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
@@ -198,10 +201,18 @@ class StepMethods(ABC):
         ----------
         fields
             The expression for each field. Naming a field that exists replaces it.
+        key
+            For functions that look back: the fields whose values each have a past of their own. The track id unless
+            set.
         fences
             The fences that ``inside()`` and the like test. Edits to them reach the running step.
+        within
+            Count all within this distance of a fence as inside, which makes a corridor of a line and a circle of a
+            point.
+        match
+            Attributes of the fences, each with a field of the events. An event meets only the fences that match it.
         expire_after
-            For ``previous()``, ``enter()`` and ``exit()``: a track that is silent for this long is forgotten.
+            For functions that look back, such as ``previous()``: a track that is silent for this long is forgotten.
         name
             The step's name in the service. A step with a name keeps its state across edits above it.
         """
@@ -283,7 +294,10 @@ class StepMethods(ABC):
         self,
         when: Mapping[str, str | float],
         *,
+        key: str | Sequence[str] = (),
         fences: Geofences | None = None,
+        within: DistanceLike | None = None,
+        match: str | Mapping[str, str] | None = None,
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
@@ -293,10 +307,18 @@ class StepMethods(ABC):
         ----------
         when
             The condition of each branch, in order. Each branch is an output port.
+        key
+            For functions that look back: the fields whose values each have a past of their own. The track id unless
+            set.
         fences
             The fences that ``inside()`` and the like test. Edits to them reach the running step.
+        within
+            Count all within this distance of a fence as inside, which makes a corridor of a line and a circle of a
+            point.
+        match
+            Attributes of the fences, each with a field of the events. An event meets only the fences that match it.
         expire_after
-            For ``previous()``, ``enter()`` and ``exit()``: a track that is silent for this long is forgotten.
+            For functions that look back, such as ``previous()``: a track that is silent for this long is forgotten.
         name
             The step's name in the service. A step with a name keeps its state across edits above it.
         """
@@ -584,7 +606,10 @@ class StepMethods(ABC):
         self,
         where: str,
         *,
+        key: str | Sequence[str] = (),
         fences: Geofences | None = None,
+        within: DistanceLike | None = None,
+        match: str | Mapping[str, str] | None = None,
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
@@ -594,10 +619,18 @@ class StepMethods(ABC):
         ----------
         where
             The condition, such as ``SOG > 5 and Status == 0``.
+        key
+            For functions that look back: the fields whose values each have a past of their own. The track id unless
+            set.
         fences
             The fences that ``inside()`` and the like test. Edits to them reach the running step.
+        within
+            Count all within this distance of a fence as inside, which makes a corridor of a line and a circle of a
+            point.
+        match
+            Attributes of the fences, each with a field of the events. An event meets only the fences that match it.
         expire_after
-            For ``previous()``, ``enter()`` and ``exit()``: a track that is silent for this long is forgotten.
+            For functions that look back, such as ``previous()``: a track that is silent for this long is forgotten.
         name
             The step's name in the service. A step with a name keeps its state across edits above it.
         """
@@ -617,6 +650,9 @@ class StepMethods(ABC):
         cross_within: DurationLike = "10min",
         direction: Literal["both", "left_to_right", "right_to_left"] = "both",
         expire_after: DurationLike | None = "30d",
+        attributes: str | Sequence[str] = (),
+        within: DistanceLike | None = None,
+        match: str | Mapping[str, str] | None = None,
         prefix: str = "",
         name: str | None = None,
     ) -> Self:
@@ -650,6 +686,13 @@ class StepMethods(ABC):
         expire_after
             A track that is silent for this long leaves its fences, and is forgotten. So is a fence that a flow
             supplies.
+        attributes
+            Attributes of the fence to add too, each as ``fence_ATTRIBUTE``.
+        within
+            Count all within this distance of a fence as inside, which makes a corridor of a line and a circle of a
+            point.
+        match
+            Attributes of the fences, each with a field of the events. An event meets only the fences that match it.
         prefix
             Put before the name of each new field.
         name
@@ -667,6 +710,8 @@ class StepMethods(ABC):
         priority: str | None = None,
         with_category: bool = False,
         attributes: str | Sequence[str] = (),
+        within: DistanceLike | None = None,
+        match: str | Mapping[str, str] | None = None,
         select: str | None = None,
         name: str | None = None,
     ) -> Self:
@@ -686,6 +731,11 @@ class StepMethods(ABC):
             Write each name as ``category/name``.
         attributes
             Attributes of the fences to add too, each as ``INTO_ATTRIBUTE``.
+        within
+            Count all within this distance of a fence as inside, which makes a corridor of a line and a circle of a
+            point.
+        match
+            Attributes of the fences, each with a field of the events. An event meets only the fences that match it.
         select
             Use only the fences that match this ``category/name`` pattern.
         name
@@ -741,6 +791,8 @@ class StepMethods(ABC):
         ongoing: bool = True,
         keep_source: bool = True,
         fences: Geofences | None = None,
+        within: DistanceLike | None = None,
+        match: str | Mapping[str, str] | None = None,
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
@@ -773,6 +825,11 @@ class StepMethods(ABC):
             Whether to keep the events' own fields. One that has the name of an incident field gains ``source_``.
         fences
             The fences that ``inside()`` and the like test. Edits to them reach the running step.
+        within
+            Count all within this distance of a fence as inside, which makes a corridor of a line and a circle of a
+            point.
+        match
+            Attributes of the fences, each with a field of the events. An event meets only the fences that match it.
         expire_after
             An incident whose key is silent for this long ends.
         name
@@ -812,8 +869,8 @@ class StepMethods(ABC):
         self,
         right: Self,
         *,
-        key: str | None = None,
-        right_key: str | None = None,
+        key: str | Sequence[str] | None = None,
+        right_key: str | Sequence[str] | None = None,
         fields: str | Sequence[str] | None = None,
         prefix: str = "",
         trigger: Literal["either", "left"] = "either",
@@ -831,9 +888,9 @@ class StepMethods(ABC):
         right
             The flow that goes to the step's port ``right``.
         key
-            The left flow's field to match. Its track id unless set.
+            The left flow's fields to match. Its track id unless set.
         right_key
-            The right flow's field to match. Unless set, its field called `key`, or else its track id.
+            The right flow's fields to match, in the same order. Unless set, those called `key`, or else its track id.
         fields
             The right flow's fields to add. All but its key unless set.
         prefix
@@ -908,6 +965,8 @@ class StepMethods(ABC):
         within: DistanceLike | None = None,
         field: str | None = None,
         into: str = "nearest",
+        attributes: str | Sequence[str] = (),
+        match: str | Mapping[str, str] | None = None,
         select: str | None = None,
         name: str | None = None,
     ) -> Self:
@@ -923,6 +982,10 @@ class StepMethods(ABC):
             The geometry field to measure from. The one with the role unless set.
         into
             The new field for the name. The others are ``INTO_category`` and ``INTO_distance_m``.
+        attributes
+            Attributes of the fence to add too, each as ``INTO_ATTRIBUTE``.
+        match
+            Attributes of the fences, each with a field of the events. An event meets only the fences that match it.
         select
             Use only the fences that match this ``category/name`` pattern.
         name
@@ -1242,6 +1305,8 @@ class StepMethods(ABC):
         when: str | None = None,
         stats: Mapping[str, str] | None = None,
         fences: Geofences | None = None,
+        within: DistanceLike | None = None,
+        match: str | Mapping[str, str] | None = None,
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
@@ -1262,9 +1327,14 @@ class StepMethods(ABC):
         when
             A condition, such as ``ignition``, that says when a track is under way. Unless set, its positions do.
         stats
-            For each new field, count, distinct, sum, mean, std, min or max of an expression, as in ``max(speed)``.
+            For each new field, a statistic as for a window, such as ``max(speed)`` or ``sum(fuel) / distance_m``.
         fences
             The fences that ``inside()`` and the like test. Edits to them reach the running step.
+        within
+            Count all within this distance of a fence as inside, which makes a corridor of a line and a circle of a
+            point.
+        match
+            Attributes of the fences, each with a field of the events. An event meets only the fences that match it.
         expire_after
             A track that is silent for this long, and for gap, has its stop ended, and is forgotten.
         name
@@ -1302,15 +1372,19 @@ class StepMethods(ABC):
     @explains_calls
     def window(
         self,
-        length: DurationLike,
+        length: DurationLike | None = None,
         *,
         every: DurationLike | None = None,
         key: str | Sequence[str] = (),
         stats: Mapping[str, str] | None = None,
         lateness: DurationLike | None = None,
+        timezone: str | None = None,
+        gap: DurationLike | None = None,
+        present: bool = False,
+        expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
-        """Add a step that counts and sums up the events of each window of time, by any key.
+        """Add a step that counts and sums up the events of each window of time, or of each session, by any key.
 
         A window gives one event for each key that it had, with ``window_start``, ``window_end``, ``count``, `stats` and
         ``revision``. An event that comes after its window was given has it given again, with ``revision`` one higher.
@@ -1318,16 +1392,64 @@ class StepMethods(ABC):
         Parameters
         ----------
         length
-            How long a window is. Windows are counted from 1970 in UTC, so they begin on round times.
+            How long a window is, such as ``10min``, ``1d``, ``1w`` or ``1mo``. Windows begin on round times.
         every
             How often a window begins, for windows that slide. The same as `length` unless set.
         key
-            The fields to group by. None unless set.
+            The fields to group by. None unless set; for sessions, the track id.
         stats
-            For each new field, count, distinct, sum, mean, std, min or max of an expression, as in ``mean(SOG)``.
+            For each new field, a statistic such as ``mean(SOG)`` or ``percentile(SOG, 95)``, or arithmetic between
+            them.
         lateness
             How long after its end a window waits for delayed events. It follows the flow's recent delays unless set.
+        timezone
+            The zone, such as ``America/New_York``, by whose clocks windows begin. UTC unless set.
+        gap
+            In place of `length`: a window is a session, which ends when its key has had no event for longer than this.
+        present
+            Count each track that is present at the window's end, by its last event, in place of the window's events.
+        expire_after
+            With `present`: a track that is silent for this long is no longer present.
         name
             The step's name in the service. A step with a name keeps its state across edits above it.
         """
         return self._add(steps.Window, locals())
+
+    @explains_calls
+    def with_roles(
+        self,
+        *,
+        track_id: str | None = None,
+        time: str | None = None,
+        geometry: str | None = None,
+        x: str | None = None,
+        y: str | None = None,
+        z: str | None = None,
+        unit: Literal["m", "ft"] | None = None,
+        crs: Any = None,
+        name: str | None = None,
+    ) -> Self:
+        """Add a step that gives roles to other fields. A role that is not named stays where it is.
+
+        Parameters
+        ----------
+        track_id
+            The field that tells one thing from another.
+        time
+            The date field that says when the event happened.
+        geometry
+            The geometry field that says where.
+        x
+            In its place, the field with the longitude or easting.
+        y
+            The field with the latitude or northing.
+        z
+            The field with the height.
+        unit
+            The unit of the height, if its field states none.
+        crs
+            The CRS of x and y. EPSG:4326 for new ones unless set.
+        name
+            The step's name in the service. A step with a name keeps its state across edits above it.
+        """
+        return self._add(steps.WithRoles, locals())

@@ -21,6 +21,7 @@ from geostreamz.steps.fields.enrich import Enrich
 from geostreamz.steps.fields.explode import Explode
 from geostreamz.steps.fields.map_fields import MapFields
 from geostreamz.steps.fields.select import Drop, Merge, Select
+from geostreamz.steps.fields.with_roles import WithRoles
 from geostreamz.steps.geofence.step import Geofence
 from geostreamz.steps.geometry.bearing import Bearing
 from geostreamz.steps.geometry.coordinates import AddXyz, Project
@@ -112,4 +113,5 @@ __all__ = [
     "Trips",
     "Union",
     "Window",
+    "WithRoles",
 ]

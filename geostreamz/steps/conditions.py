@@ -13,12 +13,12 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName, Holds
-from geostreamz.steps.base.expression_step import ExpressionOperator, Expressions, ExpressionStep, Formula
+from geostreamz.steps.base.expression_step import ExpressionOperator, Expressions, Formula, KeyedExpressionStep
 
 OTHERWISE = "otherwise"
 
 
-class Filter(ExpressionStep):
+class Filter(KeyedExpressionStep):
     """A step that keeps the events for which a condition is true. Where it is false or null, they are filtered."""
 
     positional = "where"
@@ -50,7 +50,7 @@ class FilterOperator(ExpressionOperator):
         out.emit(kept)
 
 
-class Choice(ExpressionStep):
+class Choice(KeyedExpressionStep):
     """A step that sends each event to the first branch whose condition is true, or else to ``otherwise``."""
 
     positional = "when"

@@ -67,7 +67,7 @@ class GeotagOperator(Operator):
         if step.choose == "all":
             new = {name: field.copy(many=True) for name, field in new.items()}
         self.outputs = {OUT: with_new_fields(source, new, OTHER_INTO)}
-        self._use(Selection(fences, FenceUse(step.select, step.within, step.match), source))
+        self._use(Selection(fences, FenceUse.of(step), source))
         self.warnings = self._selection.checked()
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:

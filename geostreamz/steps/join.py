@@ -1,6 +1,6 @@
 """Join two flows on a key."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
@@ -13,18 +13,16 @@ from geostreamz.contracts.element import LATE, OUT
 from geostreamz.contracts.python_objects import Names
 from geostreamz.contracts.step import Emitter, Keys, Operator, Snapshot, Step
 from geostreamz.events.batch import NO_TIME, RECEIVED, TIME, Batch, Integers, column_at
-from geostreamz.events.columns import flags
-from geostreamz.events.convert.values import convert
+from geostreamz.events.columns import flags, plain
 from geostreamz.events.definition import Definition
-from geostreamz.events.field import NUMBER_TYPES, Field, field_at
-from geostreamz.events.keys import as_key
+from geostreamz.events.field import NUMBER_TYPES, field_at
 from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
 from geostreamz.steps.base import track_times
 from geostreamz.steps.base.checks import single_valued, timed, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
-from geostreamz.steps.base.grouping import Grouped
+from geostreamz.steps.base.grouping import Grouped, comparable_keys
 from geostreamz.steps.base.last_rows import LastRows, conformed
 from geostreamz.steps.base.partitioning import CustomPartitioning
 
@@ -41,10 +39,10 @@ class Join(Step):
     input_ports = SIDES
 
     type: Literal["join"] = "join"
-    key: Annotated[str | None, Holds.FIELD] = None
-    """The left flow's field to match. Its track id unless set."""
-    right_key: str | None = None
-    """The right flow's field to match. Unless set, its field called `key`, or else its track id."""
+    key: Annotated[Names | None, Holds.FIELD] = None
+    """The left flow's fields to match. Its track id unless set."""
+    right_key: Names | None = None
+    """The right flow's fields to match, in the same order. Unless set, those called `key`, or else its track id."""
     fields: Names | None = None
     """The right flow's fields to add. All but its key unless set."""
     prefix: str = ""
@@ -60,20 +58,28 @@ class Join(Step):
 
     @property
     def hint(self) -> str:
-        return self.key or ""
+        return " ".join(self.key or ())
+
+    def fingerprint(self, but: Collection[str] = ()) -> str:
+        """A key of one field stands as its name, as it does in state folders of format 1."""
+        keys = {"key": self.key, "right_key": self.right_key}
+        lone = {option: names[0] for option, names in keys.items() if names and len(names) == 1}
+        return Step.fingerprint(self.model_copy(update=lone), but)
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        left, right = inputs[LEFT], inputs[RIGHT]
-        keys = (
-            self.key or left.track_id,
-            self.right_key or (self.key if field_at(right.fields, self.key or "") else right.track_id),
-        )
-        for option, name, definition in zip(("key", "right_key"), keys, (left, right), strict=True):
+        left, right, key = inputs[LEFT], inputs[RIGHT], self.key or ()
+        is_shared = len(key) > 1 or all(field_at(right.fields, name) for name in key)
+        keys = [key, self.right_key or (key if is_shared else ())]
+        for side, (option, definition) in enumerate({"key": left, "right_key": right}.items()):
             with about(option):
-                if name is None:
+                if not keys[side] and definition.track_id is None:
                     raise Error(f"say which field of {definition.name!r} to match, since it has no track id.")
-                single_valued(definition, name)
-        return JoinOperator(self, (left, right), (str(keys[0]), str(keys[1])))
+                keys[side] = keys[side] or (str(definition.track_id),)
+                for name in keys[side]:
+                    single_valued(definition, name)
+        if len(keys[0]) != len(keys[1]):
+            raise Error(f"right_key: name a field to match each of {', '.join(keys[0])}.")
+        return JoinOperator(self, (left, right), keys)
 
 
 class JoinOperator(CustomPartitioning):
@@ -81,18 +87,21 @@ class JoinOperator(CustomPartitioning):
 
     drops_late = measures_time = False
 
-    def __init__(self, step: Join, sides: tuple[Definition, Definition], keys: tuple[str, str]) -> None:
+    def __init__(self, step: Join, sides: tuple[Definition, Definition], keys: Sequence[tuple[str, ...]]) -> None:
         super().__init__(_ENTRY, ["key"], lifetime(step.expire_after), dict.fromkeys(SIDES, NO_TIME))
         self._step, self._sides, self._keys = step, sides, keys
         self._added = {
-            step.prefix + name: name for name in step.fields or sides[1].fields if step.fields or name != keys[1]
+            step.prefix + name: name for name in step.fields or sides[1].fields if step.fields or name not in keys[1]
         }
         with about("fields"):
             new = {name: sides[1][column] for name, column in self._added.items()}
         fix = "Set a prefix, such as prefix='right_', or choose some with 'fields'."
         self.outputs = {OUT: with_new_fields(sides[0], new, fix), LATE: sides[1]}
-        self.key, self.reads = keys[:1], frozenset(keys)
-        self._numeric = any(side.at(key).type in NUMBER_TYPES for side, key in zip(sides, keys, strict=True))
+        self.key, self.reads = keys[0], frozenset([*keys[0], *keys[1]])
+        self._numeric = [
+            any(side.at(name).type in NUMBER_TYPES for side, name in zip(sides, pair, strict=True))
+            for pair in zip(*keys, strict=True)
+        ]
         self._kept = [LastRows(side.arrow_schema) for side in sides]
         self._arrived: list[Batch] = []
 
@@ -100,14 +109,14 @@ class JoinOperator(CustomPartitioning):
         self._arrived = [timed(ports[side], out) if self._step.max_age else ports[side] for side in SIDES]
         entries = []
         for side, batch in enumerate(self._arrived):
-            keys = self._comparable(batch[self._keys[side]])
+            keys = self._comparable(batch.data, side)
             empty = np.asarray(keys.is_null())
             keyless = batch.filter(empty).visible() if empty.any() else Batch.empty(batch.definition)
             if side == 0 and self._step.keep_unmatched and empty.any():
                 out.count("unmatched", len(keyless))
                 out.emit(keyless.with_columns(self.outputs[OUT]))
             else:
-                out.reject(keyless, Problems.every(len(keyless), f"{self._keys[side]}: the key is empty."))
+                out.reject(keyless, Problems.every(len(keyless), f"{', '.join(self._keys[side])}: the key is empty."))
             data = pa.record_batch([keys, np.full(len(batch), side), np.arange(len(batch))], schema=_ENTRY.arrow_schema)
             entries.append(Batch(_ENTRY, data, batch.stamps, batch.end).filter(~empty))
         joined = Batch.concat(entries)
@@ -171,11 +180,11 @@ class JoinOperator(CustomPartitioning):
             kept.forget(slots)
 
     def key_texts(self, port: str, batch: Batch) -> pa.Array | None:
-        return self._comparable(batch[self._keys[SIDES.index(port)]])
+        return self._comparable(batch.data, SIDES.index(port))
 
     def slots_of(self, keys: Keys) -> Integers:
         if isinstance(keys, pa.Table):
-            keys = pa.table({"key": self._comparable(column_at(keys, self._keys[0]).combine_chunks())})
+            keys = pa.table({"key": self._comparable(keys, 0)})
         return super().slots_of(keys)
 
     def snapshot(self, keys: Keys = None) -> Snapshot:
@@ -187,15 +196,10 @@ class JoinOperator(CustomPartitioning):
         super().restore(snapshot)
         for side, definition in enumerate(self._sides):
             rows = conformed(snapshot[SIDES[side]], definition.arrow_schema)
-            self._kept[side].keep(
-                self.index.find(self._comparable(column_at(rows, self._keys[side]))), rows, np.arange(len(rows))
-            )
+            self._kept[side].keep(self.index.find(self._comparable(rows, side)), rows, np.arange(len(rows)))
 
-    def _comparable(self, keys: pa.Array) -> pa.Array:
-        """If the key is a number on either side, the text ``007`` matches 7."""
-        if not self._numeric or keys.type != pa.string():
-            return as_key(keys)
-        return pc.coalesce(*(as_key(convert(keys, Field(kind))[0]) for kind in ("long", "double")), keys)
+    def _comparable(self, data: pa.RecordBatch | pa.Table, side: int) -> pa.Array:
+        return comparable_keys([plain(column_at(data, name)) for name in self._keys[side]], self._numeric)
 
     def _newest(
         self, batch: Batch, grouped: Grouped, side: int, own: np.ndarray

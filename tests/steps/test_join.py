@@ -94,3 +94,18 @@ def test_two_real_files_join_in_time_order(service, real_data):
     events = zip(ordered["side"], ordered["id"], seconds(ordered["t"]), ordered["n"], strict=True)
     assert len(rows) > 100_000
     assert rows[["n", "r_n"]].to_numpy().tolist() == slow_join(events, max_age=3600)
+
+
+@pytest.mark.slow
+def test_several_fields_match_as_in_pandas(service, real_data):
+    ships = real_week(real_data)[:30_000].assign(part=lambda frame: frame["n"] % 7)
+    others = ships[::5].rename(columns={"part": "code"}).assign(code=lambda frame: "00" + frame["code"].astype(str))
+    right = stored(service, others, FIX.with_fields({"code": "string"}), name="right")
+    left = stored(service, ships, FIX.with_fields({"part": "long"}), name="left")
+    options = {"key": ["id", "part"], "right_key": ["id", "code"], "fields": "t", "prefix": "right_", "trigger": "left"}
+    rows = result(left.join(right, **options))
+    expected = pd.merge_asof(
+        ships, ships[::5].assign(right_t=ships["t"])[["id", "part", "t", "right_t"]], on="t", by=["id", "part"]
+    )
+    columns = ["n", "right_t"]
+    assert rows[columns].to_numpy().tolist() == expected.dropna()[columns].to_numpy().tolist()

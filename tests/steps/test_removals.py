@@ -197,3 +197,16 @@ def test_a_removal_has_a_latency_like_any_event(service):
         service.push("feed", removed(0))
         service.flush()
     assert service.stats().loc["kept", "p50_ms"] > 0
+
+
+def test_a_parked_scooter_is_present_until_it_is_removed():
+    records = [changed(0), changed(1, "b"), changed(130, "b"), removed(0), changed(250, "b")]
+    assert fed(scooters().window("1min", present=True), records).rows()["count"].tolist() == [2, 2, 1, 1, 1]
+
+
+def test_a_removal_ends_a_session_and_adds_nothing_to_a_running_total():
+    assert fed(scooters("sessions").window(gap="1h")).rows()[["id", "count"]].to_numpy().tolist() == [
+        ["a", 2],
+        ["b", 3],
+    ]
+    assert fed(scooters().calculate({"all": "running_count(x)"}, key="y")).rows()["all"].tolist() == [1, 2, 3, 4, 4, 5]

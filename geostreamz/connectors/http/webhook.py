@@ -25,7 +25,7 @@ from geostreamz.connectors.tcp.endpoint import connect_tcp
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.contracts.secrets import Address, Pairs, Structure, revealed, revealed_structure, shown_address
-from geostreamz.contracts.templates import Template
+from geostreamz.contracts.templates import Template, field_of
 from geostreamz.events.batch import Batch
 from geostreamz.events.convert.texts import as_json
 from geostreamz.events.definition import Definition
@@ -175,7 +175,7 @@ def _filled(body: Any, batch: Batch, *, reveal: bool = True) -> list[str]:
     if not isinstance(body, str):
         constant = (revealed_structure(body) if reveal else str(body)) if isinstance(body, SecretStr) else body
         return [json.dumps(constant)] * len(batch)
-    if alone := _ONE_FIELD.fullmatch(body):
+    if (alone := _ONE_FIELD.fullmatch(body)) and field_of(alone[1], batch.definition) == alone[1]:
         return list(pc.fill_null(as_json(batch[alone[1]], batch.definition.at(alone[1])), "null").to_pylist())
     template = Template(body)
     if reveal:

@@ -33,6 +33,7 @@ NOT_A_GEOMETRY = "is not a geometry. Write WKT, GeoJSON or 'x,y'."
 _WKB_OF_LINE_AND_POLYGON = [b"\1\2\0\0\0", b"\1\3\0\0\0"]  # how these begin, which hold no collections
 _COORDINATES = r"^(?P<x>[^,\s]+)\s*,\s*(?P<y>[^,\s]+)(?:\s*,\s*(?P<z>[^,\s]+))?$"
 _FLAT_WKB_POINT = np.dtype([("order", "u1"), ("type", "<u4"), ("x", "<f8"), ("y", "<f8")])
+_WKB_LINE = np.dtype([("order", "u1"), ("type", "<u4"), ("count", "<u4")])
 _WKB_POINT = np.dtype([*_FLAT_WKB_POINT.descr, ("z", "<f8")])
 _HEX_WKB = r"^0[01](?:[0-9A-Fa-f]{2}){8,}$"
 
@@ -80,6 +81,17 @@ def points_as_wkb(points: pa.Array) -> pa.Array:
     offsets[1::2] += _WKB_POINT.itemsize - 8 * ~is_high
     with_gaps = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, records))])
     return with_gaps.take(pa.array(np.arange(0, len(with_gaps), 2), mask=np.isnan(x) | np.isnan(y)))
+
+
+def lines_as_wkb(places: Floats, bounds: NDArray[np.int64]) -> pa.Array:
+    """Return a line for the places, each an x and then a y, between each two bounds."""
+    heads = np.ones(len(bounds) - 1, _WKB_LINE)
+    heads["type"], heads["count"] = 2, np.diff(bounds)
+    parts = [
+        pa.Array.from_buffers(pa.binary(), len(heads), [None, *map(pa.py_buffer, (offsets.astype(np.int32), values))])
+        for values, offsets in ((heads.view(np.uint8), heads.itemsize * np.arange(len(bounds))), (places, 16 * bounds))
+    ]
+    return pc.binary_join_element_wise(*parts, pa.scalar(b""))
 
 
 def flat_points_in(wkb: pa.Array) -> tuple[Floats, Floats] | None:

@@ -1,6 +1,9 @@
 """`str`, `int`, `float` and `bool`, which read and write values as inputs and outputs do."""
 
+import re
+
 import numpy as np
+import pyarrow as pa
 
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.convert.values import convert
@@ -21,6 +24,9 @@ from geostreamz.expressions.terms import (
     computed,
     constant,
 )
+from geostreamz.messages import Error
+
+_NUMBER_FORMAT = re.compile(r"^((?:[ 0_*.]?[<>^])?[-+ ]?)(\d{0,2}[,_]?(?:\.\d\d?)?)([dfeg%]?)$")
 
 
 def to_text(text: str, term: Term) -> Term:
@@ -58,3 +64,20 @@ def converted(text: str, field: Field, term: Term) -> Term:
         return result
 
     return checked(text, field, kernel, term)
+
+
+def format_number(text: str, term: Term, format: Term) -> Term:
+    """Return a number as text, in one of Python's formats such as ``,.1f``."""
+    parts = _NUMBER_FORMAT.fullmatch(spec := format.known)
+    if not parts or not spec or ("." in parts[2] and parts[3] == "d"):
+        raise Error(f"in {quote(text)}, {spec!r:.40} is not a number format. Write one as .1f, ,.0f, 03d or .0%.")
+    if not term.is_whole or parts[3] not in ("d", "") or "." in parts[2]:
+        kind = ".0f" if parts[3] == "d" else parts[3] or "f" * ("." in parts[2])
+        spec = f"{parts[1]}z{parts[2]}{kind}"  # z leaves the sign off a zero
+
+    def kernel(scope: Scope, values: Value) -> Value:
+        encoded = scope.array(values).dictionary_encode()
+        texts = [f"{number:{spec}}" for number in encoded.dictionary.to_pylist()]
+        return pa.array(texts, pa.string()).take(encoded.indices)
+
+    return checked(text, STRING, kernel, term)

@@ -12,10 +12,22 @@ import pyarrow.compute as pc
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags, joined
 from geostreamz.events.convert.dates import DAY, FIRST, LAST, SECOND, zone_offsets
-from geostreamz.events.field import Field
+from geostreamz.events.field import Field, zone_name
 from geostreamz.expressions.functions.conversions import converted
 from geostreamz.expressions.syntax import quote
-from geostreamz.expressions.terms import DATE, DOUBLE, LONG, STRING, Scope, Term, Value, cast, checked, constant
+from geostreamz.expressions.terms import (
+    DATE,
+    DOUBLE,
+    LONG,
+    STRING,
+    Scope,
+    Term,
+    Value,
+    cast,
+    checked,
+    constant,
+    literal,
+)
 from geostreamz.messages import Error, about, suggest
 
 _LENGTHS = {
@@ -167,6 +179,14 @@ def add(text: str, date: Term, amount: Term, unit: Term, zone: Term | None = Non
     return checked(text, DATE, kernel, date, cast(amount, DOUBLE))
 
 
+def span(text: str, written: Term) -> int:
+    """Return the microseconds of a length of time such as ``'10min'``."""
+    parts = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([a-z]+)", written.known.strip())
+    if not parts or not (length := round(float(parts[1]) * _length(text, literal(parts[2], parts[2])))):
+        raise Error(f"in {quote(text)}, {written.text} is not a length of time. Write one as '30s', '10min' or '2h'.")
+    return length
+
+
 def _months_on(readings: Integers, months: Integers) -> Integers:
     """Move readings by months. A day past the end of the new month becomes its last."""
     month = readings.view("M8[us]").astype("M8[M]")
@@ -205,7 +225,7 @@ def _digits(numbers: Integers, width: int) -> pa.Array:
 
 def _zone(text: str, zone: Term | None) -> str:
     with about(f"in {quote(text)}"):
-        return (zone and Field("date", timezone=zone.known).timezone) or "UTC"
+        return zone_name(zone.known if zone else None) or "UTC"
 
 
 def _unit(text: str, spelt: str) -> str:

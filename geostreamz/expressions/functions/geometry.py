@@ -55,7 +55,7 @@ def from_text(text: str, term: Term, crs: Term | None = None) -> Term:
 def coordinate(axis: int) -> Callable[[str, Term], Term]:
     """Return the builder of a point's x, y or z, in its own CRS."""
     return lambda text, term: checked(
-        text, DOUBLE, lambda scope, values: _doubles(_axes(scope, text, values)[axis]), term
+        text, DOUBLE, lambda scope, values: _doubles(coordinates_of(scope, text, values)[axis]), term
     )
 
 
@@ -83,20 +83,23 @@ def measured(measure: Callable[[Shapes], Floats]) -> Callable[[str, Term], Term]
 
 
 def _between_points(text: str, which: int, first: Term, second: Term) -> Term:
-    def in_degrees(scope: Scope, term: Term, values: Value) -> tuple[Floats, Floats]:
-        x, y, *_ = _axes(scope, text, values)
-        x, y = transform(x, y, term.field.crs, WGS84)
-        wrong = np.isinf(x) | (abs(y) > 90)
-        scope.reject(wrong, _off_the_earth(text))
-        return np.where(wrong, np.nan, x), np.where(wrong, np.nan, y)
-
     def kernel(scope: Scope, one: Value, other: Value) -> Value:
-        return _doubles(ellipsoid.between(*in_degrees(scope, first, one), *in_degrees(scope, second, other))[which])
+        ends = *in_degrees(scope, text, first, one), *in_degrees(scope, text, second, other)
+        return _doubles(ellipsoid.between(*ends)[which])
 
     return checked(text, DOUBLE, kernel, first, second)
 
 
-def _axes(scope: Scope, text: str, values: Value) -> list[Floats]:
+def in_degrees(scope: Scope, text: str, term: Term, values: Value) -> tuple[Floats, Floats]:
+    """Return the longitude and latitude of some points, with NaN for null. One that is not on the earth is rejected."""
+    x, y, *_ = coordinates_of(scope, text, values)
+    x, y = transform(x, y, term.field.crs, WGS84)
+    wrong = np.isinf(x) | (abs(y) > 90)
+    scope.reject(wrong, _off_the_earth(text))
+    return np.where(wrong, np.nan, x), np.where(wrong, np.nan, y)
+
+
+def coordinates_of(scope: Scope, text: str, values: Value) -> list[Floats]:
     """Return x, y and z, with NaN for null. A geometry that is no point rejects its row."""
     values = scope.array(values)
     if pa.types.is_struct(values.type):

@@ -37,7 +37,7 @@ def condition(relation: str, *, of_all: bool) -> Callable[..., Term]:
         pattern = which.known if which else None
         name = which if which and pattern is None else None
         needs.fences(text, pattern)
-        memory = needs.memory(text, pa.list_(pa.int64())) if relation in CROSSINGS else None
+        memory = needs.memory(text, TrackMemory(pa.list_(pa.int64()))) if relation in CROSSINGS else None
         needs.crossings |= relation in CROSSINGS
 
         def run(scope: Scope) -> Value:

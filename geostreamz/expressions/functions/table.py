@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +10,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from geostreamz.expressions.common_types import plain
+from geostreamz.expressions.context import Aggregate
 from geostreamz.expressions.functions import (
     arithmetic,
+    cells,
     conversions,
     dates,
     event,
@@ -22,6 +25,7 @@ from geostreamz.expressions.functions import (
     strings,
 )
 from geostreamz.expressions.functions.comparisons import comparable
+from geostreamz.expressions.functions.zones import in_hours, zoned
 from geostreamz.expressions.signatures import Builtin
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import DOUBLE, LONG, STRING, Term, arrow, cast, computed, constant, raw_numbers
@@ -84,6 +88,11 @@ def _length(text: str, term: Term) -> Term:
     return computed(text, LONG, lambda values: count(values).cast(LONG.arrow_type), term)
 
 
+def _rolling(aggregate: Aggregate, more: str) -> Builtin:
+    first = "value" if aggregate == "count" else "number or condition"
+    return Builtin(first + more, event.rolling(aggregate), has_needs=True)
+
+
 def _spatial(relation: str, form: str) -> Builtin:
     # With no form, `outside()` is in no fence, and `inside()` is in some.
     of_all = form == "_all" if form else relation in spatial.APART
@@ -141,21 +150,25 @@ FUNCTIONS = {
     "join": Builtin("list, separator", lists.join),
     "sum": Builtin("list of numbers", lists.total),
     "mean": Builtin("list of numbers", lists.mean),
+    "format_number": Builtin("number, format", conversions.format_number),
     "str": Builtin("value", conversions.to_text),
     "int": Builtin("number or text", conversions.to_long),
     "float": Builtin("number or text", conversions.to_double),
     "bool": Builtin("number or text", conversions.to_boolean),
-    "date": Builtin("date or text or number, format or None?, zone?", dates.parse),
-    "format_date": Builtin("date, format, zone?", dates.write),
-    **{name: Builtin("date, zone?", dates.part(in_arrow)) for name, in_arrow in _DATE_PARTS.items()},
-    "utc_offset": Builtin("date, zone", dates.utc_offset),
-    "truncate": Builtin("date, unit, zone?", dates.truncate),
-    "add_time": Builtin("date, number, unit, zone?", dates.add),
+    "date": zoned("date or text or number, format or None?, zone?", dates.parse),
+    "format_date": zoned("date, format, zone?", dates.write),
+    **{name: zoned("date, zone?", dates.part(in_arrow)) for name, in_arrow in _DATE_PARTS.items()},
+    "utc_offset": zoned("date, zone", dates.utc_offset),
+    "truncate": zoned("date, unit, zone?", dates.truncate),
+    "add_time": zoned("date, number, unit, zone?", dates.add),
     "time_between": Builtin("date, date, unit?", dates.between),
     "epoch": Builtin("date, unit?", dates.epoch),
     "from_epoch": Builtin("number, unit?", dates.from_epoch),
+    "in_hours": Builtin("date, hours, zone", in_hours),
     "received_time": Builtin("", event.received_time),
-    "previous": Builtin("value", event.previous, has_needs=True),
+    "previous": Builtin("value, count?", event.previous, has_needs=True),
+    **{f"rolling_{name}": _rolling(name, ", time or count") for name in get_args(Aggregate)},
+    **{f"running_{name}": _rolling(name, "") for name in get_args(Aggregate) if name != "change"},
     "point": Builtin("number, number, crs?", geometry.point),
     "geometry": Builtin("text, crs?", geometry.from_text),
     **{name: Builtin("geometry", geometry.coordinate(axis)) for axis, name in enumerate("xyz")},
@@ -163,6 +176,10 @@ FUNCTIONS = {
     "bearing": Builtin("geometry, geometry", geometry.bearing),
     "area": Builtin("geometry", geometry.measured(measures.area)),
     "length": Builtin("geometry", geometry.measured(measures.length)),
+    "h3": Builtin("geometry, level", cells.h3),
+    "geohash": Builtin("geometry, level", cells.geohash),
+    "square": Builtin("geometry, size, crs?", cells.square),
+    "cell_polygon": Builtin("cell", cells.polygon),
     **{relation + form: _spatial(relation, form) for relation in spatial.RELATIONS for form in ("", "_any", "_all")},
 }
 

@@ -10,6 +10,7 @@ from geostreamz.server.state.newest_rows import RowsSince
 from geostreamz.service.inspect import reports
 from geostreamz.service.inspect.mapped import is_finite
 from geostreamz.steps import Geofence
+from geostreamz.steps.base.fences.options import FenceUse
 
 
 def overview(request: Request) -> Response:
@@ -36,7 +37,7 @@ def overview(request: Request) -> Response:
             if name in map_cache.kept("transitions")
         },
         "fences": [
-            [label, map_cache.version_of(label, fences.current()), getattr(step, "select", None)]
+            [label, map_cache.version_of(label, fences.current()), *FenceUse.of(step)]
             for step in steps.values()
             if isinstance(fences := getattr(step, "fences", None), Geofences) and (label := labels.get(id(fences)))
         ],

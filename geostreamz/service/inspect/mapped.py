@@ -12,8 +12,8 @@ from geostreamz.events.columns import Flags, flags
 from geostreamz.expressions import compile_expression
 from geostreamz.messages import Error
 
-_KEEPS_EVERY_EVENT = steps.Calculate | steps.Enrich | steps.Geotag | steps.Project
-_LOOKS_BACK = re.compile(r"\b(previous|enter|exit)\s*\(")
+_KEEPS_EVERY_EVENT = steps.Calculate | steps.Enrich | steps.Geotag | steps.Project | steps.WithRoles
+_LOOKS_BACK = re.compile(r"\b(previous|enter|exit|rolling_\w+|running_\w+)\s*\(")
 
 
 def mapped_flows(description: Description) -> list[str]:

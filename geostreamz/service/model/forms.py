@@ -188,7 +188,7 @@ def _kind(annotation: Any, metadata: list[Any]) -> tuple[str, tuple[Any, ...]]:
     if (origin is list and arguments) or (origin is tuple and arguments[1:] == (...,)):
         kind, choices = _kind(arguments[0], [holds])
         return (_SEVERAL[kind], choices) if kind in _SEVERAL else ("yaml", ())
-    if origin in (dict, Mapping) and arguments and _kind(arguments[1], [])[0] == "expression":
+    if origin in (dict, Mapping) and arguments and _kind(arguments[1], [])[0] in ("expression", "field"):
         return "expressions", ()
     return "yaml", tuple(FORMATS) if member is Format else ()
 

@@ -1,7 +1,7 @@
 """What the steps that evaluate expressions have in common: fences, and the past of each track."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Annotated, Any
 
@@ -10,24 +10,28 @@ import pyarrow as pa
 from pydantic import BeforeValidator
 
 from geostreamz.contracts.element import IN, LATE
+from geostreamz.contracts.python_objects import Names
 from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Operator, Resource, Snapshot, Step
-from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.batch import Batch, Floats, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.expressions import Capabilities, Expression, TrackMemory, compile_condition, compile_expression
+from geostreamz.expressions.context import RollingMemory
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.geo.geodesy.distances import Distance
-from geostreamz.messages import Error
+from geostreamz.messages import Error, about
 from geostreamz.options import Holds
 from geostreamz.resources.fences import FenceResource
+from geostreamz.steps.base.checks import single_valued
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.fences.options import FenceUse, Match, check_joined
 from geostreamz.steps.base.fences.relations import Relations
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.last_rows import LastRows
 from geostreamz.steps.base.partitioning import CustomPartitioning
+from geostreamz.steps.base.rolling import Readings, roll
 
 _INNER = "inner_"
 
@@ -44,16 +48,17 @@ Formula = Annotated[str, BeforeValidator(_as_formula), Holds.EXPRESSION]
 class Expressions:
     """The expressions of one step, and the `ExpressionContext` in which they run."""
 
-    def __init__(self, fences: FenceSet | None, use: FenceUse) -> None:
+    def __init__(self, fences: FenceSet | None, use: FenceUse, key: Sequence[str]) -> None:
         self.compiled: list[Expression] = []
         self.warnings: list[str] = []
         self.kept: dict[TrackMemory, LastRows] = {}
         """The last value of each memory, by the slot of its track."""
+        self.readings: dict[RollingMemory, Readings] = {}
         self.tracks: Grouped | None = None
         """The tracks of the rows at hand."""
         self._told: set[str] = set()
         self._notices: list[str] = []
-        self._fences, self._use = fences, use
+        self._fences, self._use, self._offer = fences, use, Capabilities(fences is not None, bool(key))
         self._selections: dict[str | None, Relations] = {}
 
     @property
@@ -61,16 +66,25 @@ class Expressions:
         """The fields that they read."""
         return frozenset((self._use.match or {}).values()).union(*(expression.reads for expression in self.compiled))
 
+    @property
+    def has_memory(self) -> bool:
+        """Whether they look back along tracks."""
+        return bool(self.kept or self.readings)
+
     def add(self, text: str, definition: Definition, *, condition: bool = False) -> Expression:
         """Compile an expression. It must then be evaluated once on each batch, on all its rows."""
         compiled = compile_condition if condition else compile_expression
-        expression = compiled(text, definition, Capabilities(fences=self._fences is not None))
+        expression = compiled(text, definition, self._offer)
         for pattern in expression.patterns:
             if self._fences is not None and pattern not in self._selections:
                 self._selections[pattern] = Relations(self._fences, self._use._replace(select=pattern), definition)
                 warnings = (text.replace("select", repr(pattern), 1) for text in self._selections[pattern].checked())
                 self.warnings += [text for text in warnings if text not in self.warnings]
-        self.kept |= {memory: _kept_values(memory) for memory in expression.memories}
+        for memory in expression.memories:
+            if isinstance(memory, RollingMemory):
+                self.readings[memory] = Readings(memory)
+            else:
+                self.kept[memory] = _kept_values(memory)
         self.compiled.append(expression)
         return expression
 
@@ -115,6 +129,11 @@ class Expressions:
         kept.keep(grouped.tracks, pa.record_batch({"value": values}), grouped.rows[grouped.last])
         return pa.concat_arrays([values, earlier]).take(pa.array(places, mask=places < 0))
 
+    def rolling(self, memory: RollingMemory, values: Floats, times: Integers) -> Floats:
+        """Return for each row the aggregate of its track's recent values, its own included. NaN is no value."""
+        assert self.tracks is not None
+        return self.readings[memory].follow(self.tracks, values, times)
+
 
 def _kept_values(memory: TrackMemory) -> LastRows:
     # A list of the fences that a position is in may be long.
@@ -145,7 +164,7 @@ class ExpressionStep(Step):
     match: Match = None
     """Attributes of the fences, each with a field of the events. An event meets only the fences that match it."""
     expire_after: Expiry = timedelta(days=30)
-    """For ``previous()``, ``enter()`` and ``exit()``: a track that is silent for this long is forgotten."""
+    """For functions that look back, such as ``previous()``: a track that is silent for this long is forgotten."""
 
     def resources(self, inputs: Mapping[str, Definition]) -> Mapping[str, Resource]:
         return {} if self.fences is None else {"fences": FenceResource(self.fences)}
@@ -154,25 +173,44 @@ class ExpressionStep(Step):
     def operator(self, source: Definition, expressions: Expressions) -> ExpressionOperator:
         """Return an operator, having added its expressions to `expressions`."""
 
+    def memory_key(self, source: Definition) -> tuple[str, ...]:
+        """Return the fields that the past is kept by, or none for the track id."""
+        return ()
+
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         if self.fences is None and (self.within or self.match):
             raise Error(f"{'within' if self.within else 'match'}: it is for fences, and the step has none.")
         check_joined(self.fences, self.match)
-        expressions = Expressions(resources.get("fences"), FenceUse(None, self.within, self.match))
+        with about("key"):
+            key = [name for name in self.memory_key(inputs[IN]) if single_valued(inputs[IN], name)]
+        expressions = Expressions(resources.get("fences"), FenceUse.of(self), key)
         operator = self.operator(inputs[IN], expressions)
         operator.expressions, operator.warnings = expressions, expressions.warnings
         operator.reads |= expressions.reads
-        return TrackMemoryOperator(operator, inputs[IN], lifetime(self.expire_after)) if expressions.kept else operator
+        if not expressions.has_memory:
+            return operator
+        return TrackMemoryOperator(operator, inputs[IN], key or [str(inputs[IN].track_id)], lifetime(self.expire_after))
+
+
+class KeyedExpressionStep(ExpressionStep):
+    """A step whose expressions may look back along any key."""
+
+    key: Annotated[Names, Holds.FIELD] = ()
+    """For functions that look back: the fields whose values each have a past of their own. The track id unless set."""
+
+    def memory_key(self, source: Definition) -> tuple[str, ...]:
+        return self.key
 
 
 class TrackMemoryOperator(CustomPartitioning, ExpressionOperator):
     """An operator that keeps each track's past for the expressions of another, which may have state of its own."""
 
-    measures_time = False
-
-    def __init__(self, inner: ExpressionOperator, source: Definition, expire_after: int) -> None:
-        super().__init__(source, [str(source.track_id)], expire_after)
+    def __init__(self, inner: ExpressionOperator, source: Definition, key: Sequence[str], expire_after: int) -> None:
+        super().__init__(source, key, expire_after)
         self._inner, self.expressions = inner, inner.expressions
+        self.rules = (roll,) if self.expressions.readings else ()
+        self.needs_time = self.measures_time = any(memory.span for memory in self.expressions.readings)
+        self.drops_late = source.track_id in key  # the tracks that share another key have delays of their own
         self.outputs, self.warnings = inner.outputs, inner.warnings
         self.result_key = inner.result_key if isinstance(inner, CustomPartitioning) else ()
         self.reads |= inner.reads
@@ -220,6 +258,12 @@ class TrackMemoryOperator(CustomPartitioning, ExpressionOperator):
         super().forget(slots)
         for kept in self.expressions.kept.values():
             kept.forget(slots)
+        for readings in self.expressions.readings.values():
+            readings.clear(slots)
+
+    def set_back(self, slot: int, time: int, clock: int) -> None:
+        for readings in self.expressions.readings.values():
+            readings.set_back(slot, time)
 
     def advance(self, clock: int, out: Emitter) -> None:
         super().advance(clock, out)
@@ -244,6 +288,8 @@ class TrackMemoryOperator(CustomPartitioning, ExpressionOperator):
         for number, kept in enumerate(self.expressions.kept.values()):
             held = slots[kept.has(slots)]
             tables[f"memory_{number}"] = pa.table({"key": self.index.keys(held), "value": kept.take(held).column(0)})
+        for number, readings in enumerate(self.expressions.readings.values()):
+            tables[f"readings_{number}"] = readings.snapshot(slots)
         return tables | {_INNER + name: table for name, table in self._inner.snapshot(keys).items()}
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -251,4 +297,6 @@ class TrackMemoryOperator(CustomPartitioning, ExpressionOperator):
         for number, kept in enumerate(self.expressions.kept.values()):
             keys, values = (column.combine_chunks() for column in snapshot[f"memory_{number}"].columns)
             kept.keep(self.index.find(keys), pa.record_batch({"value": values}), np.arange(len(keys)))
+        for number, readings in enumerate(self.expressions.readings.values()):
+            readings.restore(self.slots_in(snapshot), snapshot[f"readings_{number}"])
         self._inner.restore({name.removeprefix(_INNER): snapshot[name] for name in snapshot if name.startswith(_INNER)})

@@ -7,15 +7,16 @@ from geostreamz.contracts.element import IN, OUT
 from geostreamz.contracts.step import Emitter
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
+from geostreamz.events.field import CELL
 from geostreamz.events.problems import Problems
 from geostreamz.expressions import Expression
 from geostreamz.formats.decode.records import off_the_globe
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName
-from geostreamz.steps.base.expression_step import ExpressionOperator, Expressions, ExpressionStep, Formula
+from geostreamz.steps.base.expression_step import ExpressionOperator, Expressions, Formula, KeyedExpressionStep
 
 
-class Calculate(ExpressionStep):
+class Calculate(KeyedExpressionStep):
     """A step that sets fields to the values of expressions. Each expression can use the fields set before it."""
 
     positional = "fields"
@@ -43,7 +44,8 @@ class CalculateOperator(ExpressionOperator):
             with about(name):
                 expression = expressions.add(text, definition)
                 # A tag stays with its field, and does not spread to copies.
-                tags = definition[name].tags if name in definition else ()
+                tags = [tag for tag in (definition[name].tags if name in definition else ()) if tag != CELL]
+                tags += [CELL] * (CELL in expression.field.tags)
                 definition = definition.with_fields({name: expression.field.copy(tags=tags)})
             self._stages.append((name, expression, definition))
         self._places_anew = not formulas.keys().isdisjoint(definition.geometry_fields)
@@ -51,7 +53,7 @@ class CalculateOperator(ExpressionOperator):
 
     def carry(self, removals: Batch, out: Emitter) -> None:
         """It may work out the track id."""
-        if self.expressions.kept:  # what follows tracks must not see them
+        if self.expressions.has_memory:  # what follows tracks must not see them
             super().carry(removals, out)
             return
         self.process(IN, removals, own := Emitter())

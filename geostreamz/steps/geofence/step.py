@@ -96,8 +96,7 @@ class Geofence(Step):
         waits = (self.enter_hold, self.exit_hold, self.dwell, self.cross_within)
         enter_hold, exit_hold, dwell, cross_within = (microseconds(wait or timedelta()) for wait in waits)
         check_joined(self.fences, self.match)
-        use = FenceUse(self.select, self.within, self.match)
-        options = use, self.transitions, self.direction, self.exit_margin, self.attributes, self.prefix
+        options = FenceUse.of(self), self.transitions, self.direction, self.exit_margin, self.attributes, self.prefix
         rules = GeofenceRules(*options, enter_hold, exit_hold, dwell, cross_within, lifetime(self.expire_after))
         if self.fences is not None:
             return GeofenceOperator(rules, inputs[IN], resources[FENCES])

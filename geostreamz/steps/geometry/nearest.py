@@ -59,7 +59,7 @@ class NearestOperator(Operator):
         self._attributes = AddedAttributes(step.attributes, step.into, fences)
         self._new = {name: Field(kind) for name, kind in kinds.items()} | self._attributes.fields
         self.outputs = {OUT: with_new_fields(source, self._new, OTHER_INTO)}
-        self._use(Selection(fences, FenceUse(step.select, match=step.match), self._place.view), None)
+        self._use(Selection(fences, FenceUse.of(step), self._place.view), None)
         self.warnings = self._selection.checked()
 
     def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:

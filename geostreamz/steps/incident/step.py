@@ -115,6 +115,9 @@ class Incident(ExpressionStep):
         rows = IncidentRows(source, key, {**fixed, "definitionName": source.name}, keep_source=self.keep_source)
         return IncidentOperator(source, key, lifetime(self.expire_after), rule, rows)
 
+    def memory_key(self, source: Definition) -> tuple[str, ...]:
+        return () if source.track_id else self.key
+
     def _key(self, source: Definition) -> tuple[str, ...]:
         if not self.key and source.track_id is None:
             raise Error(f"key: {source.name!r} has no track id. Name the fields that have one incident at a time.")

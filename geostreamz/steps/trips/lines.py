@@ -2,11 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from geostreamz.compiled import for_loops
 from geostreamz.events.batch import Floats, Integers
-from geostreamz.events.convert.geometries import as_shapes, as_wkb
+from geostreamz.events.convert.geometries import lines_as_wkb
 from geostreamz.events.records import RecordArray
 from geostreamz.geo import antimeridian
 from geostreamz.steps.base.rules import Rule
@@ -14,7 +13,6 @@ from geostreamz.steps.base.track_lists import TrackLists
 from geostreamz.steps.trips.sums import VERTEX, Sums, Vertices
 
 MOST_VERTICES = 2_000
-_WKB_HEAD = np.dtype([("order", "u1"), ("kind", "<u4"), ("count", "<u4")])
 
 
 @for_loops
@@ -83,13 +81,4 @@ class TripLines(TrackLists):
         )
         if not len(ended):
             return None
-        heads = np.ones(len(ended), _WKB_HEAD)
-        heads["kind"], heads["count"] = 2, np.diff(bounds)
-        parts = [_binaries(heads, 9 * np.arange(len(bounds))), _binaries(places, 16 * bounds)]
-        lines = pc.binary_join_element_wise(*parts, pa.scalar(b""))
-        return as_wkb(antimeridian.cut(as_shapes(lines))) if np.ptp(places[: 2 * bounds[-1] : 2]) > 180 else lines
-
-
-def _binaries(values: RecordArray, offsets: Integers) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(values.view(np.uint8))]
-    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+        return antimeridian.cut_wkb(lines_as_wkb(places, bounds), places[: 2 * bounds[-1] : 2])

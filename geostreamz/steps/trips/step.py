@@ -31,6 +31,7 @@ from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.expression_step import ExpressionOperator, Expressions, ExpressionStep
 from geostreamz.steps.base.grouping import in_order
 from geostreamz.steps.base.holding import HoldingOperator, Results, Runs
+from geostreamz.steps.base.statistics.formulas import Statistics
 from geostreamz.steps.trips.figures import TripFigures
 from geostreamz.steps.trips.lines import TripLines, thin_lines
 from geostreamz.steps.trips.segmenting import NO_PROGRESS, NOTE, STOP, WORK, segment
@@ -74,7 +75,7 @@ class Trips(ExpressionStep):
     when: Annotated[str | None, Holds.EXPRESSION] = None
     """A condition, such as ``ignition``, that says when a track is under way. Unless set, its positions do."""
     stats: ByName[Annotated[str, Holds.EXPRESSION]] | None = None
-    """For each new field, count, distinct, sum, mean, std, min or max of an expression, as in ``max(speed)``."""
+    """For each new field, a statistic as for a window, such as ``max(speed)`` or ``sum(fuel) / distance_m``."""
     expire_after: Expiry = timedelta(days=30)
     """A track that is silent for this long, and for gap, has its stop ended, and is forgotten."""
 
@@ -89,21 +90,20 @@ class TripsOperator(HoldingOperator, ExpressionOperator):
     """The operator of the trips step, which keeps each track's unsettled fixes, and the sums and line of its trip."""
 
     hashes_keys = True
-    rules = (segment, add_up, thin_lines)
 
     def __init__(self, step: Trips, source: Definition, when: Expression | None) -> None:
         state, gap = {"hash": 0, "progress": NO_PROGRESS, "sums": NO_SUMS}, microseconds(step.gap)
         super().__init__(source, max(lifetime(step.expire_after), gap), state, {"notes": NOTE})
         self._step, self._when, self._lines = step, when, TripLines()
-        self._figures = TripFigures(step.stats or {}, source)
+        own = {name: Field(kind) for name, kind in _TRIP_FIELDS.items() if name != "geometry"}
+        self._figures = TripFigures(statistics := Statistics(step.stats or {}, source, own))
         self._moving = np.empty(0, np.int8)
         limits = {"stop_after": microseconds(step.stop_after), "tolerance": step.tolerance, "gap": gap}
         self._work_record = records_of(WORK, 1, min_distance=step.min_distance, conditional=bool(when), **limits)
-        figures = {name: statistic.field for name, statistic in self._figures.statistics.items()}
-        self.reads = self.reads.union(*(own.expression.reads for own in self._figures.statistics.values()))
+        self.reads, self.rules = self.reads | statistics.reads, (segment, add_up, thin_lines, *statistics.rules)
         self._label = free_name("trip_id", source, "own_")  # buses have a trip_id already
         self.outputs = {
-            OUT: self._summary("trips", _TRIP_FIELDS, figures, "trip_end"),
+            OUT: self._summary("trips", _TRIP_FIELDS, statistics.fields, "trip_end"),
             STOPS: self._summary("stops", _STOP_FIELDS, {}, "stop_end"),
             POINTS: source.with_fields({self._label: "string"}),
         }
@@ -123,8 +123,8 @@ class TripsOperator(HoldingOperator, ExpressionOperator):
         out.emit(removals.with_columns(self.outputs[POINTS]), POINTS)  # trips and stops that are over stay so
 
     def process_events(self, batch: Batch, out: Emitter) -> None:
-        if self._when or self._figures.statistics:
-            found = [self._figures.problems(batch)]
+        if self._when or self._step.stats:
+            found = [self._figures.statistics.evaluate(batch)[1]]
             moving = np.full(len(batch), -1, np.int8)
             if self._when:
                 verdicts, problems = self.expressions.evaluate(self._when, batch, out)
@@ -162,7 +162,7 @@ class TripsOperator(HoldingOperator, ExpressionOperator):
         (by, at, times, numbers), ended = settled, ended[: counts[0]]
         owners, trips, began = np.ascontiguousarray(labels[: counts[2]].T)
         ids = null_where(self._ids(owners, trips, began), trips == 0)
-        if self._figures.statistics and len(travelled := np.flatnonzero(trips[numbers])):
+        if self._step.stats and len(travelled := np.flatnonzero(trips[numbers])):
             self._figures.add(ids.take(numbers[travelled]), self.events(places[travelled]))
         lines = self._lines.draw(vertices[: counts[1]], ended, self.state["sums"])
         if len(ended):
@@ -178,7 +178,8 @@ class TripsOperator(HoldingOperator, ExpressionOperator):
         mean = trips["metres"] / np.where(seconds > 0, seconds, np.nan)
         speeds = (pa.array(speed, from_pandas=True) for speed in (mean, np.maximum(mean, trips["fastest"])))
         columns = [ids, as_dates(trips["start"]), as_dates(trips["end"]), seconds, trips["metres"], *speeds]
-        columns += [trips["count"], _CAUSES.take(trips["cause"]), *self._figures.pop(ids).values()]
+        columns += [trips["count"], _CAUSES.take(trips["cause"])]
+        columns += self._figures.pop(ids, dict(zip(_TRIP_FIELDS, columns, strict=False)))
         return self._summaries(OUT, trips, [*columns, lines])
 
     def _stop_rows(self, stops: RecordArray, order: Integers) -> Batch:

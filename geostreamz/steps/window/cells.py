@@ -1,11 +1,6 @@
-"""The counts and statistics of a window step, in cells: one for each key and pane of time.
+"""The counts and statistics of a window step, in cells: one for each key and pane of time."""
 
-A pane is the stretch of time that no window begins or ends within. Cells keep sums, not rows.
-Values are added to a cell one by one in their order, so that a sum of doubles does not depend on the batches.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.contracts.step import Keys, Snapshot
-from geostreamz.events.batch import AFTER_ALL, Integers, column_at
-from geostreamz.events.definition import Definition
+from geostreamz.events.batch import AFTER_ALL, Batch, Integers, column_at
 from geostreamz.events.keys import SECRET_WEIGHT, KeyIndex, with_one_zero
+from geostreamz.geo.linework import spread
 from geostreamz.steps.base.grouping import Grouped, in_order, key_text_with_nulls
 from geostreamz.steps.base.last_rows import LastRows, conformed, grown
-from geostreamz.steps.base.statistics import Statistic, restore_cells, saved_cells
+from geostreamz.steps.base.statistics.statistic import Entries
 from geostreamz.steps.window.cell_loops import find_cells, group_cells
+from geostreamz.steps.window.rows import WindowRows
 
 # The last two are of the window that begins with the cell's pane: how often it was given, and with what count.
 _FRESH = {"start": AFTER_ALL, "count": 0, "given": 0, "given_count": 0}
@@ -27,23 +23,14 @@ _MOST_AT_ONCE = 100_000  # cells
 _WEIGHT = int(SECRET_WEIGHT.astype(np.int64))
 
 
-class Figures(NamedTuple):
-    """The rows of some windows, by window and then by key."""
-
-    windows: Integers
-    """The number of each row's window among those that were asked for."""
-    keys: list[pa.Array]
-    values: list[Integers | pa.Array]
-    """The count, the statistics and the revision."""
-
-
 class Cells:
     """The cells of all the panes that a window step still holds."""
 
-    def __init__(self, source: Definition, key: Sequence[str], statistics: Mapping[str, Statistic]) -> None:
-        self._key, self._statistics = key, statistics
+    def __init__(self, rows: WindowRows) -> None:
+        self._rows, self._key, self._statistics, source = rows, rows.key, rows.statistics, rows.source
+        self.rules = find_cells, group_cells, *rows.statistics.rules
         self._index = KeyIndex()
-        self._key_schema = pa.schema([*((name, source.at(name).arrow_type) for name in key), ("", pa.string())])
+        self._key_schema = pa.schema([*((name, source.at(name).arrow_type) for name in rows.key), ("", pa.string())])
         self._key_rows = LastRows(self._key_schema)  # by a key's slot: its fields, and last their text
         self._numbers = {name: np.empty(0, np.int64) for name in (*_FRESH, "key", "next_cell")}
         self._table, self._relink = np.empty(2, np.int64), True  # see `find_cells`
@@ -55,26 +42,30 @@ class Cells:
         panes: list[int] = np.unique(starts[starts != AFTER_ALL]).tolist()
         return panes
 
-    def add(self, data: pa.RecordBatch, starts: Integers, values: Mapping[str, pa.Array]) -> None:
-        """Put events in the panes that begin at `starts`, with each one's value for each statistic."""
-        cells = self._cells_for(self._slots_of_events(data), starts)
+    def add(
+        self, events: Batch, starts: Integers, values: Mapping[str, pa.Array], rows: Integers | None = None
+    ) -> None:
+        """Put events, or these rows of them, in the panes that begin at `starts`, with their values for statistics."""
+        slots, chosen = self._slots_of_events(events.data, rows), slice(None) if rows is None else rows
+        cells = self._cells_for(slots, starts)
         np.add.at(self._numbers["count"], cells, 1)
-        for name, statistic in self._statistics.items():
-            statistic.add(cells, starts, values[name])
+        self._statistics.add(Entries(cells, starts, events.time[chosen]), values, rows)
 
-    def changed(self, starts: Integers, length: int, *, giving: bool) -> Iterator[Figures]:
-        """Yield the keys that have had events since their window was given, for windows that begin at rising `starts`.
+    def changed(self, starts: Integers, ends: Integers, clocks: Integers, *, giving: bool) -> Batch:
+        """Return a row for each key that has had events since its window was given, for windows in order.
 
         With `giving`, they count as given from now on.
         """
-        panes = self._numbers["start"]
-        cells = np.flatnonzero((panes >= starts[0]) & (panes < starts[-1] + length))
+        panes, parts = self._numbers["start"], [Batch.empty(self._rows.definition)]
+        if not len(starts):
+            return parts[0]
+        cells = np.flatnonzero((panes >= starts[0]) & (panes < ends[-1]))
         cells = cells[np.argsort(panes[cells], kind="stable")]
         panes, (which, slots) = panes[cells], pd.factorize(self._numbers["key"][cells])
         keys = self._key_rows.take(slots)
         order = in_order(*(key for key in keys.columns if not pa.types.is_nested(key.type)))
         keys, ranks = keys.take(order).columns[:-1], np.argsort(order)[which]
-        firsts, stops = np.searchsorted(panes, starts), np.searchsorted(panes, starts + length)
+        firsts, stops = np.searchsorted(panes, starts), np.searchsorted(panes, ends)
         # Windows that slide have each cell many times.
         cuts = np.flatnonzero(np.diff(np.cumsum(stops - firsts) // _MOST_AT_ONCE)) + 1
         for some in np.split(np.arange(len(starts)), cuts):
@@ -82,11 +73,14 @@ class Cells:
             loop = {"cells": cells[own], "ranks": ranks[own], "order": Grouped.by_slot(ranks[own]).rows}
             loop |= {"firsts": firsts[some] - own.start, "stops": stops[some] - own.start}
             dealt, begins, windows, counts, own_ranks = group_cells(self._numbers | loop)
-            held = pd.unique(panes[own]).tolist()
-            results = [statistic.result(dealt, begins, held) for statistic in self._statistics.values()]
             changed, revisions = self._revisions(dealt[begins], starts[some][windows], counts, giving=giving)
-            values = [counts[changed], *(result.take(changed) for result in results), revisions]
-            yield Figures(some[windows[changed]], [key.take(own_ranks[changed]) for key in keys], values)
+            if len(changed) < len(begins):
+                lengths = np.diff(begins, append=len(dealt))[changed]
+                dealt, begins = dealt[spread(lengths, begins[changed])[1]], lengths.cumsum() - lengths
+            windows, groups = some[windows[changed]], (dealt, begins, pd.unique(panes[own]).tolist())
+            numbers = starts[windows], ends[windows], counts[changed], revisions, clocks[windows]
+            parts.append(self._rows.make([key.take(own_ranks[changed]) for key in keys], numbers, groups))
+        return Batch.concat(parts)
 
     def _revisions(
         self, heads: Integers, starts: Integers, counts: Integers, *, giving: bool
@@ -110,8 +104,7 @@ class Cells:
         cells = cells[np.asarray(pc.is_in(starts[cells], pa.array(panes, pa.int64())))]
         for name, fill in _FRESH.items():
             self._numbers[name][cells] = fill
-        for statistic in self._statistics.values():
-            statistic.clear(cells, panes)
+        self._statistics.clear(cells, panes)
         unused = np.zeros(self._index.capacity, bool)
         unused[keys[cells]], unused[keys[starts != AFTER_ALL]], self._relink = True, False, True
         self._index.remove(np.flatnonzero(unused))
@@ -124,8 +117,8 @@ class Cells:
             wanted = self._with_text(conformed(keys, self._key_schema))[""]
             cells = cells[np.asarray(pc.is_in(self._key_rows.take(slots[cells])[""], wanted))]
         numbers = {name: self._numbers[name][cells] for name in _FRESH}
-        figures, tables = saved_cells(self._statistics, cells, self.panes)
-        return {"keys": pa.table(self._key_rows.take(slots[cells])), **tables, "cells": pa.table(numbers | figures)}
+        tables = self._statistics.snapshot(cells, self.panes, numbers)
+        return {"keys": pa.table(self._key_rows.take(slots[cells])), **tables}
 
     def restore(self, snapshot: Snapshot) -> None:
         """Take over the cells of a snapshot."""
@@ -133,14 +126,15 @@ class Cells:
         cells = self._cells_for(self._slots_for(conformed(snapshot["keys"], self._key_schema)), starts)
         for name in _FRESH.keys() & saved.column_names:
             self._numbers[name][cells] = saved[name].to_numpy()
-        restore_cells(self._statistics, cells, starts, snapshot)
+        self._statistics.restore(cells, starts, snapshot)
 
     def _with_text(self, data: pa.RecordBatch) -> pa.RecordBatch:
         """Return the key fields, and a text that is equal where they are. Null is a key like any other."""
         columns = [*(with_one_zero(column_at(data, name)) for name in self._key), key_text_with_nulls(data, self._key)]
         return pa.record_batch(columns, schema=self._key_schema)
 
-    def _slots_of_events(self, data: pa.RecordBatch) -> Integers:
+    def _slots_of_events(self, data: pa.RecordBatch, rows: Integers | None) -> Integers:
+        data = data if rows is None else data.take(rows)
         if len(self._key) != 1 or pa.types.is_nested(self._key_schema.types[0]):
             return self._slots_for(self._with_text(data))
         # Only the distinct values need a text.
@@ -168,5 +162,4 @@ class Cells:
             room = len(numbers["start"]) * 3 // 2 + 256
             numbers |= {name: grown(values, room, _FRESH.get(name, 0)) for name, values in numbers.items()}
             self._table = np.empty(2 ** (room.bit_length() - 1) + 1, np.int64)
-            for statistic in self._statistics.values():
-                statistic.make_room(room)
+            self._statistics.make_room(room)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from geostreamz.contracts.step import Snapshot
 from geostreamz.events.batch import AFTER_ALL, NO_TIME
+from geostreamz.steps.window.bounds import Bounds
 
 _MOST_RANGES = 1_000
 
@@ -36,8 +37,8 @@ class WindowSchedule:
     It only notes what is to be done, in `due` and `spent`, so that the work of many windows can be done at once.
     """
 
-    def __init__(self, length: int, every: int, sweep_every: int) -> None:
-        self._length, self._every, self._sweep_every = length, every, sweep_every
+    def __init__(self, bounds: Bounds, sweep_every: int) -> None:
+        self._bounds, self._ends_of, self._sweep_every = bounds, bounds.ends_of, sweep_every
         self.timing = Timing()
         self.panes: set[int] = set()
         """The starts of the panes that are held."""
@@ -83,7 +84,7 @@ class WindowSchedule:
             clock = end + wait if end + wait > not_before else not_before  # a call of `max` takes twice as long
             clock = self.given_at[end] = clock if clock < latest else latest
             self.changed.remove(end)
-            self.panes.add(end - self._length)  # its cells count how often the window was given
+            self.panes.add(self._bounds.start_of(end))  # its cells count how often the window was given
             self.due.append((end, clock))
 
     def snapshot(self) -> Snapshot:
@@ -106,11 +107,6 @@ class WindowSchedule:
         self.given_at.update(zip(*snapshot["given"].to_pydict().values(), strict=True))
         self.forgotten = list(zip(*snapshot["forgotten"].to_pydict().values(), strict=True))
 
-    def _ends_of(self, pane: int) -> range:
-        """Return the windows that hold a pane."""
-        length, every = self._length, self._every
-        return range(((pane - length) // every + 1) * every + length, pane + length + 1, every)
-
     def _is_forgotten(self, end: int) -> bool:
         place = bisect_right(self.forgotten, (end, AFTER_ALL))
         return place > 0 and end <= self.forgotten[place - 1][1]
@@ -119,17 +115,19 @@ class WindowSchedule:
         """Drop the panes whose windows were all given by then, and note that those windows are forgotten."""
         self.given_at = {end: at for end, at in self.given_at.items() if at >= clock}
         panes, held = (np.sort(np.array(times, np.int64)) for times in ([*self.panes], [*self.changed, *self.given_at]))
-        spent = panes[held.searchsorted(panes, "right") == held.searchsorted(panes + self._length, "right")]
+        lasts = self._bounds.times(self._bounds.readings(panes) + self._bounds.length)
+        is_spent = held.searchsorted(panes, "right") == held.searchsorted(lasts, "right")
+        spent, lasts = panes[is_spent], lasts[is_spent]
         if not len(spent):
             return
         self.spent += spent.tolist()
         self.panes.difference_update(spent.tolist())
-        runs = np.split(spent, np.flatnonzero(np.diff(spent) > self._length) + 1)  # whose windows leave no gap
+        runs = np.split(spent, np.flatnonzero(spent[1:] > lasts[:-1]) + 1)  # whose windows leave no gap
         new = [(self._ends_of(int(run[0]))[0], self._ends_of(int(run[-1]))[-1]) for run in runs]
         untouched = max(bisect_right(self.forgotten, new[0]) - 1, 0)
         ranges = self.forgotten[:untouched]
         for first, last in sorted(self.forgotten[untouched:] + new):
-            if ranges and first <= ranges[-1][1] + self._every:
+            if ranges and first <= self._ends_of(ranges[-1][1])[0]:
                 first, last = ranges[-1][0], max(last, ranges.pop()[1])
             ranges.append((first, last))
         oldest = max(len(ranges) - _MOST_RANGES, 0)  # these become one, with the empty windows between them

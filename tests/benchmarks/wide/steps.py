@@ -9,12 +9,14 @@ import asyncio
 import logging
 import multiprocessing
 import threading
+from functools import cache
 
 import aiohttp
 import numpy as np
 import pandas as pd
 import shapely
 from aiohttp import web
+from geopandas import GeoDataFrame
 
 import geostreamz as gs
 from geostreamz.geo.geodesy.crs import transform_shapes
@@ -75,6 +77,27 @@ def owners(frame):
     return pd.DataFrame({"MMSI": ids, "owner": "owner " + ids})
 
 
+@cache
+def limited_fences():
+    """Return the districts with heights and with hours, ten circles for each ship, and some ships' paths as lanes."""
+    frame, week = districts().to_geopandas(), ships(WEEK)
+    turns = np.arange(len(frame)) % 3
+    places = by_track(week).sample(10, replace=True, random_state=0).reset_index(drop=True)
+    circles = shapely.buffer(shapely.points(places[["LON", "LAT"]]), 0.003)
+    paths = [own[["LON", "LAT"]][:200] for _, own in by_track(week) if own["SOG"][:200].mean() > 5 and len(own) > 9]
+    found = {
+        "volumes": frame.assign(floor=np.take(["", "1m", "5m"], turns), ceiling="15m"),
+        "part_time": frame.assign(
+            hours=np.take(["Mo-Fr 08:00-18:00", "22:00-06:00", ""], turns), timezone="US/Eastern"
+        ),
+        "own": GeoDataFrame({"name": places.index, "ship": places["MMSI"]}, geometry=circles, crs=4326),
+        "lanes": GeoDataFrame(
+            {"name": range(len(paths[:10])), "limit": 9}, geometry=[*map(shapely.LineString, paths[:10])], crs=4326
+        ),
+    }
+    return {name: gs.Geofences(own, name="name") for name, own in found.items()}
+
+
 _FLOORS = {
     "pandas: a mask": lambda frame: frame[frame["SOG"] > 5],
     "pandas: a new column": lambda frame: frame.assign(kmh=frame["SOG"] * 1.852),
@@ -92,10 +115,10 @@ _FLOORS = {
     "pandas: merge_asof": lambda frame: pd.merge_asof(frame, frame[frame["SOG"] > 10], on=TIME, by="MMSI"),
     "pandas: groupby track and minute": windows("1min", "MMSI"),
     "pandas: groupby minute": windows("1min"),
+    "pandas: rolling by track": lambda frame: by_track(frame).rolling("10min", on=TIME)["SOG"].mean(),
 }
-(MASK, COLUMN, COPY, MERGE, TREE, VISITS, ZONES, PAIRS, SHIFT, DIFF, SORT, DUPLICATES, FIRST, AS_OF, KEYED, MINUTES) = (
-    _FLOORS
-)
+MASK, COLUMN, COPY, MERGE, TREE, VISITS, ZONES, PAIRS, SHIFT, DIFF, SORT, DUPLICATES, FIRST, AS_OF, *_LAST = _FLOORS
+KEYED, MINUTES, ROLLING = _LAST
 
 _INPUT = "Most of it is the input, which checks, types and stamps the rows. pandas does none of that."
 _REASONS = {
@@ -120,6 +143,7 @@ STATELESS = {
     'drop("SOG")': COPY,
     'merge(ships.filter("SOG > 5"))': SORT,
     'enrich(owners, key="MMSI")': MERGE,
+    'with_roles(z="SOG")': COPY,
     "geotag(zones)": TREE,
     'geotag(zones, into="zone", choose="smallest")': TREE,
     'geotag(zones, into="zone").explode("zone")': TREE,
@@ -164,12 +188,32 @@ STATEFUL = {
     'window("10min", every="1min", key="MMSI", stats={"mean": "mean(SOG)"})': KEYED,
     'geotag(zones, into="zone").explode("zone")'
     '.window("10min", key="zone", stats={"ships": "distinct(MMSI)", "knots": "mean(SOG)"})': ZONES,
+    'with_roles(z="SOG", unit="m").geofence(volumes)': VISITS,
+    "geofence(part_time)": VISITS,
+    'geofence(own, match={"ship": "MMSI"})': VISITS,
+    'geofence(lanes, within="200m", attributes="limit")': VISITS,
+    'nearest(lanes, within="200m", attributes="limit")': TREE,
+    f"filter(\"in_hours({TIME}, 'Mo-Fr 08:00-18:00', 'America/New_York')\")": MASK,
+    'window("1d", key="MMSI", timezone="America/New_York")': KEYED,
+    'window(gap="10min", stats={"range": "max(SOG) - min(SOG)"})': KEYED,
+    'window("1h", key="MMSI", stats={"mid": "median(SOG)", "high": "percentile(SOG, 95)"})': KEYED,
+    'window("1h", key="MMSI", stats={"rise": "last(SOG) - first(SOG)", "path": "line(GEOMETRY)"})': KEYED,
+    'window("10min", present=True, expire_after="1h", stats={"mean": "mean(SOG)"})': KEYED,
+    """calculate({"mean": "rolling_mean(SOG, '10min')", "top": "rolling_max(SOG, 20)"})""": ROLLING,
+    'calculate({"before": "previous(SOG, 3)", "total": "running_sum(SOG)"})': ROLLING,
+    'join(ships.filter("SOG > 10"), key=["MMSI", "SOG"], prefix="fast_", trigger="left")': AS_OF,
+    'calculate({"cell": "h3(GEOMETRY, 8)"})': COLUMN,
+    'calculate({"cell": "geohash(GEOMETRY, 6)"})': COLUMN,
+    """calculate({"cell": "square(GEOMETRY, '500m')"})""": COLUMN,
+    'calculate({"cell": "h3(GEOMETRY, 8)"}).window("1h", key="cell")': KEYED,
+    f"""calculate({{"knots": "format_number(SOG, '.1f')", "at": "format_date({TIME}, '%H:%M', 'America/New_York')"}})""": COLUMN,
 }
 
 
 def job(text, frame, **names):
     """Return a function that runs a service in which `frame` goes through the steps of `text`."""
     names |= {"zones": districts(), "harbor": gs.Geofences.read(gs.sample.ZONES), "owners": owners(frame)}
+    names |= limited_fences()
     steps = eval(f"lambda ships: ships.{text}", names)
     return lambda: run(gs.inputs.Frame(frame), steps=steps, output=gs.outputs.Memory(last=1))
 

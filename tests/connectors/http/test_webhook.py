@@ -64,6 +64,32 @@ def test_templates_name_members_with_dots(service):
     assert [(request["path"], request["json"]) for request in accepted] == [("/a%2F1", {"text": "van a/1", "n": 3})]
 
 
+def test_templates_take_number_formats_and_time_zones(service):
+    records = [fix(18 * 3600 + 300, 15.64, n=1234) | {"geo:lat": 1.25, "zone": "Asia/Kolkata"}]
+    definition = FIX.with_fields({"geo:lat": "double", "zone": "string"})
+    body = {"text": "{x:.1f} knots at {t:%H:%M@Atlantic/Bermuda}", "own": "{t:%H:%M@zone}", "n": "{n:,}"}
+    with hook() as (url, accepted):
+        output = gs.outputs.Webhook(url + "/{t:%Y/%m}", body=body | {"colon": "{geo:lat} {geo:lat:.1f}"})
+        stored(service, records, definition).output(output)
+        service.run()
+    texts = {"text": "15.6 knots at 14:05", "own": "23:35", "n": "1,234", "colon": "1.25 1.2"}
+    assert [(request["path"], request["json"]) for request in accepted] == [("/2024%2F01", texts)]
+
+
+@pytest.mark.parametrize(
+    ("part", "message"),
+    [
+        ("{x:%H}", "not a number format"),
+        ("{t:%H@Mars}", "not a time zone"),
+        ("{id:.1f}", "for numbers and dates"),
+        ("{sog:.1f}", "no field 'sog'"),
+    ],
+)
+def test_a_format_that_does_not_fit_is_refused(service, part, message):
+    with pytest.raises(gs.Error, match=message):
+        stored(service, [fix(0)]).output(gs.outputs.Webhook("http://127.0.0.1:1", body={"text": f"a {part}"}))
+
+
 def test_a_refused_row_costs_no_other_of_its_request(service):
     with hook(lambda rows: 422 if any(row["n"] == 5 for row in rows) else 200) as (url, accepted):
         stored(service, [fix(n, n=n) for n in range(20)]).output(gs.outputs.Webhook(url, batch=8), name="out")

@@ -198,8 +198,8 @@ def test_the_time_range_of_a_fence_is_set_cleared_and_undone(surveyed):
     do(editor, "select", key=["port", "quay"])
 
     def limit(about, time):
-        now = do(editor, "limit", key=["port", "quay"], about=about, time=time)
-        return list(now["selected"]["limits"].values()), now["answer"].get("problem", "")
+        now = do(editor, "limit", key=["port", "quay"], about=about, text=time)
+        return list(now["selected"]["limits"].values())[:2], now["answer"].get("problem", "")
 
     assert limit("active_from", "2026-07-04T20:00-04:00") == (["2026-07-05 00:00:00", ""], "")
     both = ["2026-07-05 00:00:00", "2026-07-05 03:00:00"]
@@ -233,7 +233,7 @@ def test_attributes_are_edited_and_searched(surveyed):
         do(editor, "attribute", key=quay, name=name, text=text)
     assert dict(surveyed["quay"].attributes) == {"depth": 12.5, "owner": "12", "code": "007"}
     assert "cannot hold 'deep'" in do(editor, "attribute", key=quay, name="depth", text="deep")["answer"]["problem"]
-    assert "2025-01-01" in do(editor, "limit", key=quay, about="active_from", time="2025")["answer"]["problem"]
+    assert "2025-01-01" in do(editor, "limit", key=quay, about="active_from", text="2025")["answer"]["problem"]
     found = [[row[1] for row in do(editor, "search", text=text)["rows"]] for text in ("007", "Depth = 3", "depth=12")]
     assert found == [["quay"], ["islands"], []]
     do(editor, "undo")

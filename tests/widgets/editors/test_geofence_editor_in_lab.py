@@ -185,3 +185,23 @@ def test_a_name_and_a_drag_both_hold_and_attributes_and_dates_are_set(lab):
     attributes = "{name: str(value) for name, value in zones['quay'].attributes.items()}"
     until(lambda: lab.python(value=attributes) == {"active_from": "2026-07-04 20:00:00+00:00", "depth": "12"})
     page.locator(".gsz-flag", has_text="Not saved").wait_for()
+
+
+def test_heights_and_hours_are_typed_in_the_form(lab):
+    draw(lab, "Circle", (0, 0), (60, 0))
+    form = lab.page.get_by_role("group", name="Selected fence")
+
+    def fill(label, text):
+        form.get_by_label(label, exact=True).fill(text)
+        lab.page.keyboard.press("Enter")
+
+    fill("Hours", "9 to 5")
+    form.get_by_text("is not a set of hours").wait_for()
+    fill("Hours", "1999 Mo-Fr 08:00-18:00")
+    until(lambda: transitions(lab) == ["enter fence 1 fence_changed", "exit fence 1 fence_changed"])
+    fill("Time zone", "Europe/Oslo")
+    fill("Ceiling", "120")
+    form.get_by_text("with its unit").wait_for()
+    fill("Ceiling", "400 ft")
+    limits = {"hours": "1999 Mo-Fr 08:00-18:00", "timezone": "Europe/Oslo", "ceiling": "400 ft"}
+    until(lambda: lab.python(value="dict(zones['fence 1'].attributes)") == limits)

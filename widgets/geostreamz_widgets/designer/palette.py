@@ -7,7 +7,7 @@ import geostreamz as gs
 from geostreamz.extension import Kind
 
 _FAMILIES = {
-    "Rows and fields": "filter calculate choice explode select drop map_fields apply",
+    "Rows and fields": "filter calculate choice explode select drop map_fields with_roles apply",
     "Fences and alerts": "geofence geotag nearest incident track_gap",
     "Tracks": "motion idle clean_tracks reorder deduplicate throttle proximity",
     "Trips, streets and routes": "trips snap coverage along eta",

@@ -13,6 +13,7 @@ from geostreamz_widgets.shared import paths, texts
 
 HOLDS: dict[str, type] = {"definition": gs.Definition, "geofences": gs.Geofences}
 _ABOUT_LINKS = ("nothing is connected", "it reads ", "merged flows", "a live input with no definition")
+_NOUNS = {"when": "branch", "match": "fence attribute"}
 _EXAMPLES = {
     ("apply", "adds"): "deck: double",
     ("buffer", "distance"): "500m, or an expression in metres",
@@ -93,9 +94,9 @@ def form(design: Design, card: Card, option_at_fault: Mapping[tuple[int, str], s
         | {
             "leads": option.required or option.name == chief or option.name in card.optional_ports,
             "required": option.required or option.name in card.unsupplied,
-            "example": _EXAMPLES.get((card.type, option.name), ""),
+            "example": "event field" if option.name == "match" else _EXAMPLES.get((card.type, option.name), ""),
             "isDate": (card.type, option.name) == ("generator", "start"),
-            "noun": "branch" if issubclass(card.model, gs.steps.Choice) else "field",
+            "noun": _NOUNS.get(option.name, "field"),
         }
         for option in options
     ]

@@ -9,10 +9,12 @@ import numpy as np
 import traitlets
 
 import geostreamz as gs
+from geostreamz.extension import FenceUse
 from geostreamz_widgets.map import cards, event_shapes, mercator, track_search
+from geostreamz_widgets.map.data.contents import UsedFences
 from geostreamz_widgets.map.data.positions import Points
 from geostreamz_widgets.map.map_layer import MapLayer, with_distinct_colors
-from geostreamz_widgets.map.outlines import Outlines, Selection
+from geostreamz_widgets.map.outlines import Outlines
 from geostreamz_widgets.shared import assets, texts
 from geostreamz_widgets.shared.background import BackgroundValue
 from geostreamz_widgets.shared.panel import Panel, Snapshot
@@ -34,7 +36,7 @@ class MapCanvas(Panel):
     # These are state and not messages, so that a view that opens while a cell is busy has them.
     fences = traitlets.Dict().tag(sync=True)
     inactive = traitlets.Bytes().tag(sync=True)
-    """The numbers, as 32-bit integers, of those `fences` that are outside their time range."""
+    """The numbers, as 32-bit integers, of those `fences` that are not active."""
     background = traitlets.Dict().tag(sync=True)
     fit = traitlets.Dict().tag(sync=True)
     """An `extent` to show, at a `zoom` if one is fixed. The browser empties it when it has done so."""
@@ -74,7 +76,7 @@ class MapCanvas(Panel):
         if shown:
             extent = _extent(shown)
         elif fences is not None:
-            extent = Outlines([(fences, None)], self._outlines).drawing.get("extent")
+            extent = Outlines([(fences, FenceUse())], self._outlines).drawing.get("extent")
         else:
             extent = (Outlines(self._selections(), self._outlines).drawing or self.background).get("extent")
         if extent:
@@ -93,7 +95,7 @@ class MapCanvas(Panel):
             case {"open": {"track": pick} as key, "chart": field}:
                 self._opened = key, partial(cards.of_track, pick=pick, field=field)
             case {"open": {"fence": number} as key} if found := self._outlines.fence(number):
-                self._opened = key, partial(cards.of_fence, collection=found[0], alone=found[1])
+                self._opened = key, partial(cards.of_fence, collection=found[0], alone=found[1], use=found[2])
             case {"open": _}:
                 self._opened = None
             case {"touched": _}:
@@ -135,13 +137,13 @@ class MapCanvas(Panel):
         for layer in self.layers:
             layer.data.thin()
 
-    def _selections(self) -> list[Selection]:
+    def _selections(self) -> list[UsedFences]:
         used = [selection for layer in self.layers for selection in layer.data.fences]
-        return [*used, *((fences, None) for fences in self.own_fences)]
+        return [*used, *((fences, FenceUse()) for fences in self.own_fences)]
 
     def _follow_fences(self) -> None:
         selections = self._selections()
-        versions: list[object] = [(fences.current(), pattern) for fences, pattern in selections]
+        versions: list[object] = [(fences.current(), use) for fences, use in selections]
         if versions != self._fence_versions:
             self._outlines, self._fence_versions = Outlines(selections, self._outlines), versions
             self.fences = self._outlines.drawing

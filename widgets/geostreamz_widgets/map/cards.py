@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import geostreamz as gs
+from geostreamz.extension import FenceUse
 from geostreamz_widgets.map import track_search
 from geostreamz_widgets.map.data.layer_data import LayerData
 from geostreamz_widgets.map.data.positions import Points, PositionStore
 from geostreamz_widgets.map.map_layer import MapLayer, track_ids
-from geostreamz_widgets.map.outlines import located, newest_of_each
+from geostreamz_widgets.map.outlines import newest_of_each, selection_for
 from geostreamz_widgets.shared import texts
 
 Card = dict[str, Any]
@@ -21,7 +22,9 @@ _MOST_ROWS, _MOST_TRANSITIONS, _MOST_CHARTED = 100, 10, 500
 _CHARTED = ("short", "integer", "long", "float", "double", "boolean", "string")
 
 
-def of_fence(layers: Sequence[MapLayer], shown: track_search.Shown, collection: gs.Geofences, alone: Any) -> Card:
+def of_fence(
+    layers: Sequence[MapLayer], shown: track_search.Shown, collection: gs.Geofences, alone: Any, use: FenceUse
+) -> Card:
     """Return who is inside a fence and since when, by the geofence steps that use it, or else by the map's points."""
     fence, inside, is_followed = alone[0], [], False
     for data, label in {layer.data.service.name: (layer.data, layer.style.label) for layer in layers}.values():
@@ -34,7 +37,10 @@ def of_fence(layers: Sequence[MapLayer], shown: track_search.Shown, collection: 
             inside.append((own.take(np.asarray(pc.sort_indices(own[start]), np.int64)), label, start))
     if not is_followed:
         batches, label = newest_of_each([points for points, _ in shown]), shown[0][1] if shown else None
-        inside = [(events.take(located(alone, events)[0]), label, "") for events in batches]
+        inside = [
+            (events.take(selection_for(alone, use, events.definition).locate(events)[0]), label, "")
+            for events in batches
+        ]
     rows, count = dict[object, list[Any]](), 0
     for events, label, start in inside:
         count += len(events)

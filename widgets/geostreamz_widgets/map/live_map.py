@@ -8,7 +8,7 @@ from typing import Any
 import ipyleaflet
 
 import geostreamz as gs
-from geostreamz.extension import as_flow_or_service, cells
+from geostreamz.extension import FenceUse, as_flow_or_service, cells
 from geostreamz_widgets.map import style
 from geostreamz_widgets.map.canvas import MapCanvas
 from geostreamz_widgets.map.colors import CLASSES
@@ -29,7 +29,8 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
     ----------
     source
         A flow, a service, a streamz stream, or a list of them, each of which is a layer. Of a service it shows the
-        flows that feed its geofence steps, else its inputs that have a geometry, and its trips and coverage.
+        flows that feed its geofence steps, else its inputs that have a geometry, and its trips, coverage and
+        windows of cells.
     color
         The field that colours the events.
     colors
@@ -87,7 +88,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         own_fences = list(map(_checked, fences if isinstance(fences, list | tuple) else [fences]))
         if not isinstance(background, gs.Geofences | None):
             background = gs.Geofences.read(background)
-        ground = Outlines([(background, None)] if background else []).drawing
+        ground = Outlines([(background, FenceUse())] if background else []).drawing
 
         super().__init__(**{"zoom_snap": 0.25, "zoom": 2, **options})
         made = [self.layout, self.style, self.default_style, self.dragging_style, *self.controls, *self.layers]

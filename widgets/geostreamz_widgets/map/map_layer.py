@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+import geostreamz as gs
 from geostreamz.extension import AnyFlow, AnyService
 from geostreamz_widgets.map import event_shapes, mercator
 from geostreamz_widgets.map.colors import CLASSES, Colors, Ramp, numbers_of
@@ -17,6 +18,7 @@ from geostreamz_widgets.map.data.positions import Points, PositionStore
 from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.map.data.transitions import TransitionLog
 from geostreamz_widgets.map.style import LayerStyle
+from geostreamz_widgets.shared import texts
 from geostreamz_widgets.shared.panel import Snapshot
 
 _RADII = np.array([3, 4.5, 6, 8, 10.5, 2])  # pixels, for each step of a ramp and then for no value
@@ -31,6 +33,8 @@ class MapLayer:
         source = summaries.drawn_for(source)
         if summaries.is_streets(getattr(source, "definition", None)):
             style = replace(style, color=style.color or "last_driven", stale_after=None)
+        if (definition := getattr(source, "definition", None)) and summaries.is_cells(definition):
+            style = replace(style, color=style.color or summaries.statistic_of(definition), stale_after=None)
         self.name, self.style, self.color, self.visible = name, style, color, True
         trail = style.trail if isinstance(style.trail, int | None) else style.duration("trail")
         self._stale_after = None if style.stale_after is None else style.duration("stale_after")
@@ -68,6 +72,7 @@ class MapLayer:
             "chosen": list(style.colors.values()),
             "radius": None if isinstance(style.size, str) else style.size,
             "legends": [],
+            "window": next((_window_of(batch) for batch in events if summaries.is_cells(batch.definition)), None),
         }
         colors = radii = headings = b""
         if points and self._colors:
@@ -144,6 +149,11 @@ def track_ids(points: Points) -> pa.Array:
     """Return each point's track id as text, or nulls if there is none."""
     name = points.events.definition.track_id
     return pc.cast(points.events[name] if name else pa.nulls(len(points.ids)), pa.string())
+
+
+def _window_of(cells: gs.Batch) -> str:
+    (row,) = cells.data[:1].to_pylist()
+    return " to ".join(texts.as_text(row[name]) for name in ("window_start", "window_end") if name in row)
 
 
 def _trail_lengths(points: Points) -> bytes:

@@ -8,12 +8,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 import geostreamz as gs
+from geostreamz.extension import FenceUse, Selection, Widening
 from geostreamz_widgets.map import mercator
+from geostreamz_widgets.map.data.contents import UsedFences
 from geostreamz_widgets.map.data.positions import Points
 from geostreamz_widgets.map.data.summaries import is_summary
 from geostreamz_widgets.map.map_layer import track_ids
-
-Selection = tuple[gs.Geofences, str | None]
 
 _KINDS = {"Point": "point", "LineString": "line", "Polygon": "area"}
 _MANY_FENCES = 200
@@ -31,16 +31,24 @@ class _Outline(NamedTuple):
 
 
 class Outlines:
-    """The outlines of the selected fences, each once. Those that an edit left alone are taken from `earlier`."""
+    """The outlines of the selected fences, each once and as wide as any step takes it.
 
-    def __init__(self, selections: Sequence[Selection], earlier: "Outlines | None" = None) -> None:
+    Those that an edit left alone are taken from `earlier`.
+    """
+
+    def __init__(self, selections: Sequence[UsedFences], earlier: "Outlines | None" = None) -> None:
         self._known: dict[int, _Outline] = {}
         self._versions: list[tuple[Any, NDArray[np.int64]]] = []
         self._collections = list(dict.fromkeys(fences for fences, _ in selections))
+        self._uses: list[FenceUse] = []
+        self._counters: dict[tuple[int, gs.Definition], Selection] = {}
         shapes, places = [], []
         for fences in self._collections:
-            version = fences.current()
-            masks = [version.matching(pattern or "*") for selected, pattern in selections if selected is fences]
+            uses = [use for selected, use in selections if selected is fences]
+            within = max(use.within or 0 for use in uses)
+            version = Widening(within).of(fences.current()) if within else fences.current()
+            self._uses.append(FenceUse(match=next((use.match for use in uses if use.match), None)))
+            masks = [version.matching(use.select or "*") for use in uses]
             positions = np.flatnonzero(np.any(masks, axis=0))
             self._versions.append((version, positions))
             outlines = self._outlines(version, positions, earlier._known if earlier else {})
@@ -62,19 +70,26 @@ class Outlines:
         """Return how many points are in each fence. A track that is in several flows counts once."""
         tracks = [points for points in shown if not is_summary(points.events.definition)]
         batches = newest_of_each(tracks) if self.drawing else []
-        counts = [_counts(version, batches)[positions] for version, positions in self._versions if len(positions)]
+        counts = [np.zeros(len(version), np.int64) for version, _ in self._versions]
+        for number, (version, positions) in enumerate(self._versions):
+            for batch in batches if len(positions) else ():
+                if (key := (number, batch.definition)) not in self._counters:
+                    self._counters[key] = selection_for(version, self._uses[number], batch.definition)
+                for events in batch.in_parts(self._counters[key].rows_at_once(len(batch))):
+                    counts[number] += np.bincount(self._counters[key].locate(events)[1], minlength=len(version))
+            counts[number] = counts[number][positions]
         return np.concatenate([np.empty(0, np.int64), *counts])
 
-    def fence(self, number: int) -> tuple[gs.Geofences, Any] | None:
-        """Return the collection of a fence that is drawn, and that fence alone as a version of it."""
-        for fences, (version, positions) in zip(self._collections, self._versions, strict=True):
+    def fence(self, number: int) -> tuple[gs.Geofences, Any, FenceUse] | None:
+        """Return the collection of a fence that is drawn, that fence alone as a version of it, and how it is used."""
+        for fences, (version, positions), use in zip(self._collections, self._versions, self._uses, strict=True):
             if 0 <= number < len(positions):
-                return fences, version.take(positions[number : number + 1])
+                return fences, version.take(positions[number : number + 1]), use
             number -= len(positions)
         return None
 
     def inactive(self, time: int) -> NDArray[np.int64]:
-        """Return the numbers of the fences that are outside their time range at `time`."""
+        """Return the numbers of the fences that are not active at `time`."""
         found, first = [np.empty(0, np.int64)], 0
         for version, positions in self._versions:
             if version.activity:
@@ -110,21 +125,9 @@ def newest_of_each(shown: Sequence[Points]) -> list[gs.Batch]:
     return newest + [points.events for points in shown if not points.events.definition.track_id]
 
 
-def _counts(version: Any, batches: Sequence[gs.Batch]) -> NDArray[np.int64]:
-    counts = np.zeros(len(version), np.int64)
-    for events in (part for batch in batches for part in batch.in_parts(version.rows_at_once(len(batch)))):
-        counts += np.bincount(located(version, events)[1], minlength=len(version))
-    return counts
-
-
-def located(version: Any, events: gs.Batch) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Return the row and the fence of each event that is in a fence while that is active."""
-    if events.definition.has_points:
-        rows, fences = version.locate(*events.points(), events.definition.crs)
-    else:
-        rows, fences = version.locate_shapes(events.shapes(), events.definition.crs)
-    active = version.activity.holds(fences, events.time[rows]) if version.activity else slice(None)
-    return rows[active], fences[active]
+def selection_for(version: Any, use: FenceUse, events: gs.Definition) -> Selection:
+    """Return the means of finding events in fences. Events that lack a field to match are found in anyone's."""
+    return Selection(version, use if all(name in events for name in (use.match or {}).values()) else FenceUse(), events)
 
 
 def _parts(geometry: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:

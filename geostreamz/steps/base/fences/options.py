@@ -1,7 +1,7 @@
 """The options of steps that take fences."""
 
 from collections.abc import Mapping
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
 
@@ -25,6 +25,12 @@ class FenceUse(NamedTuple):
     select: str | None = None
     within: float | None = None
     match: Mapping[str, str] | None = None
+
+    @classmethod
+    def of(cls, step: Any) -> "FenceUse":
+        """Return the choice of any step. For one that searches, such as ``nearest``, ``within`` widens no fence."""
+        within = getattr(step, "within", None) if step.type not in ("nearest", "eta") else None
+        return cls(getattr(step, "select", None), within, getattr(step, "match", None))
 
 
 def check_joined(fences: Geofences | None, match: Mapping[str, str] | None) -> None:

@@ -124,6 +124,7 @@ def _rows(fields: Mapping[str, gs.Field], numbers: Iterator[int]) -> list[Form]:
             else as_list(field.nulls),
             "tags": as_list(field.tags),
             "marks": "" if (field.decimal, field.thousands) == (".", None) else field.decimal + (field.thousands or ""),
+            "height": field.unit if field.unit in ("m", "ft") else "",
             "zeros": "" if field.leading_zeros else "rejected",
             **{option: getattr(field, option) or "" for option in _OWN_OPTIONS.get(field.type, ())},
             "members": _rows(field.fields or {}, numbers),
@@ -161,6 +162,8 @@ def _field(row: Form, problems: Problems) -> gs.Field | None:
         options |= {"decimal": marks[0], "thousands": marks[1:] or None}
     if kind in _NUMBERS and row.get("zeros"):
         options["leading_zeros"] = False
+    if kind in (*_NUMBERS, "geometry") and row.get("height"):
+        options["unit"] = row["height"]
     if kind == "group":
         options["fields"] = _fields(row.get("members", []), problems)
         if not row.get("members"):

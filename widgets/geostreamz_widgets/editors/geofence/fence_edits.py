@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import re
 from collections import deque
 from collections.abc import Callable
@@ -12,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import geostreamz as gs
+from geostreamz.extension import parse_height
 from geostreamz_widgets.editors.geofence import fence_shapes
 from geostreamz_widgets.map.mercator import WGS84
 
 _MOST_UNDONE = 100
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
-LIMITS = ("active_from", "active_until")
 
 
 class FenceKey(NamedTuple):
@@ -89,9 +90,23 @@ class FenceEdits:
         """Set one attribute of a fence, to a value of the type that the others have. A blank is none."""
         old, version = self._fence(key), self.fences.current()
         others = version.attribute(name).drop_null() if name in version.attribute_names else pa.nulls(0)
-        self._change(key, attributes={name: (text if name in LIMITS else _typed(text, others)) if text else None})
+        self._change(key, attributes={name: _typed(text, others) if text else None})
         undo = partial(self._change, key, attributes={name: old.attributes.get(name)})
-        self._done.append((f"timing {key.name}" if name in LIMITS else f"setting {name} of {key.name}", undo))
+        self._done.append((f"setting {name} of {key.name}", undo))
+
+    def set_limit(self, key: FenceKey, name: str, text: str, own_zone: str) -> None:
+        """Set a time or a height. Hours with no zone get that of other fences, or else the user's own."""
+        old, version, values = self._fence(key), self.fences.current(), {name: text or None}
+        if name in ("floor", "ceiling") and math.isnan(parse_height(name, text)[0]):
+            raise gs.Error(f"write the {name} with its unit, such as 120m or 400ft.")
+        if name == "hours" and text and not old.attributes.get("timezone"):
+            zones = version.attribute("timezone").drop_null() if "timezone" in version.attribute_names else pa.nulls(0)
+            values["timezone"] = zones[0].as_py() if len(zones) else own_zone
+        self._change(key, attributes=values)
+        undo = partial(self._change, key, attributes={limit: old.attributes.get(limit) for limit in values})
+        self._done.append(
+            (f"timing {key.name}" if name.startswith("active") else f"setting {name} of {key.name}", undo)
+        )
 
     def delete(self, key: FenceKey) -> None:
         """Remove a fence."""

@@ -16,8 +16,9 @@ import shapely
 import traitlets
 
 import geostreamz as gs
+from geostreamz.extension import LIMITS
 from geostreamz_widgets.editors.geofence import fence_shapes
-from geostreamz_widgets.editors.geofence.fence_edits import LIMITS, FenceEdits, FenceKey, position_of
+from geostreamz_widgets.editors.geofence.fence_edits import FenceEdits, FenceKey, position_of
 from geostreamz_widgets.editors.geofence.fence_saving import FenceSaving, columns_of, read
 from geostreamz_widgets.map.live_map import LiveMap
 from geostreamz_widgets.map.mercator import WGS84
@@ -135,8 +136,8 @@ class FencePanel(Panel):
                     raise gs.Error("a fence needs a name.")
                 edits.rename(FenceKey(*key), new)
                 self._selected = new
-            case {"do": "limit", "key": key, "about": limit, "time": time} if limit in LIMITS:
-                edits.set_attribute(FenceKey(*key), limit, time.strip())
+            case {"do": "limit", "key": key, "about": limit, "text": text} if limit in LIMITS:
+                edits.set_limit(FenceKey(*key), limit, text.strip(), message.get("zone", "UTC"))
             case {"do": "attribute", "key": key, "name": name, "text": text}:
                 if name.strip() in ("", "name", "category"):
                     raise gs.Error("an attribute needs a name of its own.")
@@ -228,10 +229,13 @@ def _described(version: Any, position: int) -> dict[str, Any]:
         name: str(value).removesuffix("+00:00") if isinstance(value, datetime) else str(value)
         for name, value in given.items()
     }
+    # A building's floor, say, is an attribute like any other.
+    numeric = [name for name in version.attribute_names if version.attribute(name).type in (pa.int64(), pa.float64())]
+    limits = [name for name in LIMITS if name not in numeric]
     return {
         "key": [fence.category, fence.name],
         "facts": facts,
-        "attributes": [[name, written.get(name, "")] for name in version.attribute_names if name not in LIMITS],
-        "limits": {name: written.get(name, "") for name in LIMITS},
+        "attributes": [[name, written.get(name, "")] for name in version.attribute_names if name not in limits],
+        "limits": {name: written.get(name, "") for name in limits},
         "shape": fence_shapes.editable(fence, version.crs),
     }

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import geostreamz as gs
-from geostreamz.extension import AnyFlow, Description, Link, mapped_flows
+from geostreamz.extension import AnyFlow, Description, FenceUse, Link, mapped_flows
 
 OWN = ""
 """Stands for the flow that the map was given, which may be no element of the service."""
+UsedFences = tuple[gs.Geofences, FenceUse]
+"""A collection, with one step's choice from it."""
 
 
 @dataclass
@@ -18,8 +20,7 @@ class MapContents:
     positions: list[str] = field(default_factory=list)
     transitions: list[tuple[str, str]] = field(default_factory=list)
     """Each with the prefix of its geofence step."""
-    fences: list[tuple[gs.Geofences, str | None]] = field(default_factory=list)
-    """Each with the pattern that selects from it."""
+    fences: list[UsedFences] = field(default_factory=list)
     kinds: list[str] = field(default_factory=list)
     """The transitions that its geofence steps can give."""
 
@@ -98,7 +99,7 @@ def _kinds(description: Description) -> list[str]:
     return [kind for step in steps for kind in (*step.transitions, *(["dwell"] if step.dwell else []))]
 
 
-def _fences(description: Description) -> list[tuple[gs.Geofences, str | None]]:
+def _fences(description: Description) -> list[UsedFences]:
     steps = (logical.element for logical in description.values())
-    held = ((getattr(step, "fences", None), getattr(step, "select", None)) for step in steps)
-    return [(fences, pattern) for fences, pattern in held if isinstance(fences, gs.Geofences)]
+    held = ((getattr(step, "fences", None), step) for step in steps)
+    return [(fences, FenceUse.of(step)) for fences, step in held if isinstance(fences, gs.Geofences)]

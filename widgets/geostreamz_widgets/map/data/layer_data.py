@@ -39,7 +39,7 @@ class LayerData:
         self, service: ShownService, new_positions: Callable[[], PositionStore], transitions: TransitionLog
     ) -> None:
         self.service, self.transitions = service, transitions
-        self.fences: list[tuple[gs.Geofences, str | None]] = []
+        self.fences: list[contents.UsedFences] = []
         self.kinds: list[str] = []
         self.steps: list[contents.StatefulStep] = []
         self._new_positions = new_positions

@@ -174,6 +174,8 @@ class PositionStore:
         if old := self._points:
             age, clocks, kept = self._forget_after or _DAY, old.events.clock, ~old.events.removals
             forgets = bool(self._forget_after or not self.is_finite) and not summaries.is_streets(definition)
+            if summaries.is_cells(definition) and len(clocks):
+                kept, forgets = kept & (old.events.time == old.events.time.max()), bool(self._forget_after)
             is_old = kept & (clocks < end - age // _MICROSECOND) & forgets
             self.hidden["old"] += int(is_old.sum())
             if (excess := int((kept := kept & ~is_old).sum()) - max(MOST_TRACKS, self._last)) > 0:

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
+from geostreamz.extension import FenceUse
 from geostreamz_widgets.map.data.contents import StatefulStep, inputs_of, reads_of
 from geostreamz_widgets.map.data.layer_data import LayerData
 from geostreamz_widgets.map.data.positions import PositionStore
@@ -171,10 +172,13 @@ class RemoteLayerData(LayerData):
 
     def catch_up(self, remote: gs.RemoteService, overview: Any) -> None:
         """Fetch what has changed."""
-        versions = dict.fromkeys((name, version) for name, version, _ in overview.fences)
+        versions = dict.fromkeys((name, version) for name, version, *_ in overview.fences)
         known = self._collections
         self._collections = {key: known[key] if key in known else remote.geofences(key[0]) for key in versions}
-        self.fences = [(self._collections[name, version], select) for name, version, select in overview.fences]
+        self.fences = [
+            (self._collections[name, version], FenceUse(select, within, match))
+            for name, version, select, within, match in overview.fences
+        ]
         self.kinds = [kind for _, kinds in overview.transitions.values() for kind in kinds]
         fences = {name: collection for (name, _), collection in self._collections.items()}
         self.steps = [

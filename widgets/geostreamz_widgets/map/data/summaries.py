@@ -1,15 +1,29 @@
-"""The flows whose rows are no positions of tracks: trips, stops, edges that were driven, and the state of streets."""
+"""The flows whose rows are no positions of tracks: trips, stops, driven edges, the state of streets, and windows."""
 
 from functools import lru_cache
 from typing import Any
 
 import geostreamz as gs
-from geostreamz.extension import AnyFlow, AnyService
+from geostreamz.extension import CELL, AnyFlow, AnyService
 
 
 def is_streets(definition: gs.Definition | None) -> bool:
     """Tell whether rows are those of a coverage step. A street never grows old or silent."""
     return bool(definition and definition.time == "as_of" and "last_driven" in definition)
+
+
+def is_cells(definition: gs.Definition | None) -> bool:
+    """Tell whether rows are the windows of cells, of which a map shows the newest."""
+    is_window = definition and definition.time == "window_end" and definition.geometry
+    return bool(definition and is_window and any(CELL in field.tags for field in definition.fields.values()))
+
+
+def statistic_of(definition: gs.Definition) -> str | None:
+    """Return the field that shades cells by default: the first statistic that is a number, or else the count."""
+    names = list(definition.fields)
+    statistics = names[names.index("count") + 1 :] if "count" in names else names
+    numbers = (name for name in statistics if definition[name].label in ("long", "double") and "revision" not in name)
+    return next(numbers, "count" if "count" in names else None)
 
 
 def is_stops(definition: gs.Definition) -> bool:
@@ -19,7 +33,7 @@ def is_stops(definition: gs.Definition) -> bool:
 
 def is_summary(definition: gs.Definition) -> bool:
     """Tell whether rows are of any of these kinds, and so no track that is in a fence."""
-    return is_streets(definition) or _is_past(definition)
+    return is_streets(definition) or _is_past(definition) or definition.time == "window_end"
 
 
 def _is_past(definition: gs.Definition) -> bool:
@@ -47,12 +61,13 @@ def drawn_for(source: Any) -> Any:
 
 
 def companions(source: Any) -> dict[str, Any]:
-    """Return the flows that are drawn with a source, by name: a service's streets and trips, and the stops of trips."""
+    """Return the flows that are drawn with a source, by name: a service's streets, trips and cells; a trip's stops."""
     if isinstance(source, AnyFlow):
         is_trips = source.definition and source.definition.time == "trip_end" and "stops" in source.ports
         return {f"stops of {source.name}": source["stops"]} if is_trips else {}
     found: dict[str, Any] = {}
     for name, logical in source.newest.description.items() if isinstance(source, AnyService) else ():
-        if isinstance(logical.element, gs.steps.Coverage | gs.steps.Trips):
+        is_shaded = isinstance(logical.element, gs.steps.Window) and is_cells(source.newest[name].definition)
+        if is_shaded or isinstance(logical.element, gs.steps.Coverage | gs.steps.Trips):
             found |= {name: source.newest[name], **companions(source.newest[name])}
     return found

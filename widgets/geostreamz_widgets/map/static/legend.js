@@ -45,7 +45,7 @@ export class Legend {
       const rows = layer.legends.flatMap(([title, entries]) =>
         [html("b", { title }, title), ...entries.map((entry) => row(swatch(entry, layer.chosen), entry.text))]);
       if (stale[i]) rows.push(row(html("span", { class: "gsz-swatch gsz-stale" }, html("i")), layer.silence));
-      rows.push(...layer.hidden.map((text) => html("div", { class: "gsz-quiet gsz-not-shown" }, text)));
+      rows.push(...[...(layer.window ? [layer.window] : []), ...layer.hidden].map((text) => html("div", { class: "gsz-quiet gsz-not-shown" }, text)));
       setChildren(section.rows, rows);
       setText(section.count, layer.visible ? layer.groups.reduce((sum, [, count]) => sum + count, 0).toLocaleString("en") : "");
       section.dot.hidden = layer.legends.some(([, [entry]]) => entry && "color" in entry);

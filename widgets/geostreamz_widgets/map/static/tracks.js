@@ -109,9 +109,9 @@ export class Tracks {
     for (const { path, index, filled } of this.traced) {
       const alpha = this.stale[index] ? FADED : 1;
       context.fillStyle = context.strokeStyle = this.palette[this.colorOf(index)];
-      context.globalAlpha = 0.25 * alpha;
+      context.globalAlpha = (this.about.window ? 0.7 : 0.25) * alpha;
       if (filled) context.fill(path, "evenodd");
-      Object.assign(context, { globalAlpha: alpha, lineWidth: filled ? 1.5 : 2.5 });
+      Object.assign(context, { globalAlpha: alpha, lineWidth: this.about.window ? 0.5 : filled ? 1.5 : 2.5 });
       context.stroke(path);
     }
     this.drawTrails(context, view, false);

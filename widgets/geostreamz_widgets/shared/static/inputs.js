@@ -56,3 +56,6 @@ export function datePicker(input, label) {
   };
   return picker;
 }
+
+// Suggestions for a box that names a time zone.
+export const zoneList = () => html("datalist", { id: newId() }, ...(Intl.supportedValuesOf?.("timeZone") ?? []).map((value) => html("option", { value })));

@@ -1,6 +1,6 @@
 // The list of a definition's fields, with the options of each.
 import { html, setChildren, setText } from "../../../shared/static/dom.js";
-import { button, labelled, newId, sentence, setChoices, textBox } from "../../../shared/static/inputs.js";
+import { button, labelled, newId, sentence, setChoices, textBox, zoneList } from "../../../shared/static/inputs.js";
 
 export const NUMBERS = ["short", "integer", "long", "float", "double"];
 const TYPES = ["string", "boolean", ...NUMBERS, "date", "geometry", "group"].map((type) => [type, type]);
@@ -11,6 +11,7 @@ const OPTIONS = {
   timezone: ["Time zone", ["date"], "UTC"],
   time_of_day: ["Time of day from", ["date"], "This column"],
   unit: ["Unit", ["date"], [["", "Automatic"], ["s", "Seconds"], ["ms", "Milliseconds"]]],
+  height: ["Height in", [...NUMBERS, "geometry"], [["", "Not stated"], ["m", "Metres"], ["ft", "Feet"]]],
   marks: ["Numbers", NUMBERS, MARKS],
   zeros: ["Leading zeros", NUMBERS, [["", "Read as a number"], ["rejected", "Reject"]]],
   shape: ["Shape", ["geometry"], [["any", "Any"], ["point", "Point"], ["point_z", "Point with height"]]],
@@ -33,7 +34,7 @@ function summary(field) {
 
 export function fieldList(link, onRename) {
   const opened = new Set();
-  const zones = html("datalist", { id: newId() }, ...(Intl.supportedValuesOf?.("timeZone") ?? []).map((value) => html("option", { value })));
+  const zones = zoneList();
   const body = html("div", { role: "list", "aria-label": "Fields" });
   const empty = html("div", { class: "gsz-empty" }, "No fields yet. Open a file or paste some text to infer them, or add them one by one.");
   const head = html("div", { class: "gsz-field-line gsz-field-head gsz-heading", "aria-hidden": true }, ...["Field", "Type", "Role and options", "Sample values", ""].map((text) => html("span", {}, text)));

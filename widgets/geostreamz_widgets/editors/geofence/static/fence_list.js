@@ -1,6 +1,6 @@
 // The list of fences beside the editor's map, and the form of the selected one.
 import { html, setChildren, setText } from "../../../shared/static/dom.js";
-import { button, datePicker, newId, textBox } from "../../../shared/static/inputs.js";
+import { button, datePicker, newId, textBox, zoneList } from "../../../shared/static/inputs.js";
 
 const TIME = "When the fence is active, such as 2026-07-04 20:00";
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
@@ -77,14 +77,19 @@ function attributeList(set) {
 
 export function fenceForm(send) {
   const suggestions = html("datalist", { id: newId() });
+  const zones = zoneList();
   const inputs = {
     name: html("input", { type: "text" }),
     category: html("input", { type: "text", list: suggestions.id }),
     radius: html("input", { type: "number", min: 0, step: "any" }),
     active_from: html("input", { type: "text", placeholder: "Always", title: TIME }),
     active_until: html("input", { type: "text", placeholder: "Always", title: TIME }),
+    hours: html("input", { type: "text", placeholder: "as Mo-Fr 08:00-18:00" }),
+    timezone: html("input", { type: "text", list: zones.id }),
+    floor: html("input", { type: "text", placeholder: "None, or as 50m" }),
+    ceiling: html("input", { type: "text", placeholder: "None, or as 400ft" }),
   };
-  const titles = { name: "Name", category: "Category", radius: "Radius (m)", active_from: "From (UTC)", active_until: "Until (UTC)" };
+  const titles = { name: "Name", category: "Category", radius: "Radius (m)", active_from: "From (UTC)", active_until: "Until (UTC)", hours: "Hours", timezone: "Time zone", floor: "Floor", ceiling: "Ceiling" };
   const [labels, problems] = [{}, {}];
   for (const [name, input] of Object.entries(inputs)) {
     problems[name] = html("div", { class: "gsz-problem", role: "alert", id: newId() });
@@ -96,7 +101,7 @@ export function fenceForm(send) {
   const attributes = attributeList((name, text) => send("attribute", { key: fence.key, name, text }));
   const remove = html("button", { type: "button" }, "Delete fence");
   const node = html("div", { class: "gsz-fence-form", role: "group", "aria-label": "Selected fence", hidden: "" },
-    ...Object.keys(inputs).flatMap((name) => [labels[name], problems[name]]), facts, attributes.node, remove, suggestions);
+    ...Object.keys(inputs).flatMap((name) => [labels[name], problems[name]]), facts, attributes.node, remove, suggestions, zones);
   let [fence, shown] = [null, {}];
 
   for (const about of ["name", "category"]) {
@@ -110,8 +115,9 @@ export function fenceForm(send) {
     const circle = [...fence.shape.circle.slice(0, 2), Number(inputs.radius.value)];
     send("reshape", { about: "radius", key: fence.key, shape: { circle } });
   };
-  for (const about of ["active_from", "active_until"]) {
-    inputs[about].onchange = () => send("limit", { about, key: fence.key, time: inputs[about].value });
+  for (const about of ["active_from", "active_until", "hours", "timezone", "floor", "ceiling"]) {
+    const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+    inputs[about].onchange = () => send("limit", { about, key: fence.key, text: inputs[about].value, zone });
   }
   remove.onclick = () => send("delete", { key: fence.key });
 
@@ -125,13 +131,15 @@ export function fenceForm(send) {
     for (const [name, input] of Object.entries(inputs)) {
       // What is being typed stays, and so does a value that was refused.
       const settled = another || values[name] !== shown[name] || (answer?.to === name && !answer.problem);
-      if (settled) input.value = values[name];
+      labels[name].hidden = !(name in values);
+      if (settled) input.value = values[name] ?? "";
       if (settled || answer?.to === name) setText(problems[name], (answer?.to === name && answer.problem) || "");
       input.setAttribute("aria-invalid", Boolean(problems[name].textContent));
     }
     shown = values;
     attributes.show(fence.attributes, answer, another);
     labels.radius.hidden = !fence.shape.circle;
+    labels.timezone.hidden ||= !values.hours && !values.timezone;
     setChildren(suggestions, categories.map((value) => html("option", { value })));
     setChildren(facts, fence.facts.flatMap(([name, value]) => [html("span", { class: "gsz-quiet", title: name }, name), html("span", { title: value }, value)]));
     if (answer?.to === "draw" && !answer.problem) inputs.name.focus({ preventScroll: true }), inputs.name.select();

@@ -202,7 +202,7 @@ def test_a_row_whose_expression_fails_is_rejected_and_in_no_window():
     [
         ({"stats": {"v": "maen(x)"}}, "Did you mean 'mean'"),
         ({"stats": {"v": "sum(id)"}}, "cannot be taken of a string"),
-        ({"stats": {"v": "max(x) - min(x)"}}, "v: "),
+        ({"stats": {"v": "max(x) - id"}}, "v: "),
         ({"stats": {"count": "sum(x)"}}, "two fields called 'count'"),
         ({"key": "fences"}, r"explode\('fences'\)"),
         ({"every": "2min"}, "longer than a window"),
@@ -282,20 +282,8 @@ def test_a_stop_gives_the_rows_that_steps_hold_back(service):
 
 
 @pytest.mark.parametrize(
-    ("text", "remedy"),
-    [
-        ("max(n)-min(n)", r"Give max\(n\) and min\(n\) a name each in stats"),
-        ("round(mean(n * (1 + 1)), 1)", r"Give mean\(n \* \(1 \+ 1\)\) a name in stats"),
-        ("count(id + ')') / 2", r"Give count\(id \+ '\)'\) a name in stats"),
-    ],
+    ("text", "value"),
+    [("max(n)-min(n)", 5), ("round(mean(n * (1 + 1)), 1)", 11), ("count(id + ')') / 2", 1), ("max(max(n, 9))", 9)],
 )
-def test_arithmetic_between_statistics_is_told_to_use_calculate(service, text, remedy):
-    flow = stored(service, [fix(0, n=3), fix(1, n=8)])
-    with pytest.raises(
-        gs.Error, match=f"r: .* calculates with statistics.* {remedy}.* calculate step after the window"
-    ):
-        flow.window("1h", stats={"r": text})
-    ranges = flow.window("1h", stats={"most": "max(max(n, 0))", "least": "min(n)"}).calculate({"r": "most - least"})
-    memory = ranges.output(gs.outputs.Memory(last=1))
-    service.run()
-    assert memory.to_pandas()["r"].tolist() == [5]
+def test_arithmetic_between_statistics(service, text, value):
+    assert result(stored(service, [fix(0, n=3), fix(1, n=8)]).window("1h", stats={"r": text}))["r"].tolist() == [value]
