@@ -44,6 +44,9 @@ CELLS = {
     "definition-editor": "gw.DefinitionEditor(buses)",
     "field-mapper": "gw.FieldMapper(ships, vessel, fields={'kmh': 'SOG * 1.852'})",
     "coverage": "winter = gw.LiveMap(depot, layers=[]); depot.run(); winter",
+    "cells": "cells = ships.calculate({'cell': 'h3(GEOMETRY, 8)'})\n"
+    "busy = cells.window('1h', key='cell', stats={'ships': 'distinct(MMSI)'}); busy.output(gs.outputs.Memory())\n"
+    "shaded = gw.LiveMap(busy, background=gs.sample.SHORELINE, layers=[]); ships.service.run(); shaded",
     "generator": "gw.GeneratorPanel(trades)",
 }
 WITH_SHIPS = ("dashboard", "live-map", "geofence-editor", "designer")

@@ -79,7 +79,7 @@ def _offsets(zone: str, block: int) -> tuple[Integers, Integers]:
 
 
 class Schedules:
-    """Several sets of hours, each with its zone, which are known by their places. Any thread may ask them."""
+    """A list of sets of hours, each with its zone, which are known by their places. Any thread may ask them."""
 
     def __init__(self, hours: Sequence[tuple[str, str]]) -> None:
         self.hours = hours

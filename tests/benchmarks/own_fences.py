@@ -1,10 +1,11 @@
 """Vehicles with ten fences each, against as many plain fences that hardly overlap.
 
-python -m tests.benchmarks.own_fences [--vehicles N]. In every case a fifth of the events or so are in a fence that counts.
+python -m tests.benchmarks.own_fences [--vehicles N]. About a fifth of the events are in a fence that counts.
 """
 
 import argparse
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -42,9 +43,8 @@ def main():
     for name, (spread, options) in {"": (apart, {}), **cases}.items():
         frame, events = case(vehicles if name else 100, spread)  # the first only loads the machine code
         fences, start = gs.Geofences(frame), time.process_time()
-        stats = run(
-            gs.inputs.Frame(events), AIS, lambda flow: flow.geofence(fences, **options), gs.outputs.Memory(last=1)
-        )  # noqa: B023
+        steps = partial(gs.Flow.geofence, fences=fences, **options)
+        stats = run(gs.inputs.Frame(events), AIS, steps, gs.outputs.Memory(last=1))
         if name:
             print(f"| {name} | {time.process_time() - start:.1f} | {stats['out'].iloc[1]:,} |", flush=True)
 

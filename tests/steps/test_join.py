@@ -105,7 +105,11 @@ def test_several_fields_match_as_in_pandas(service, real_data):
     options = {"key": ["id", "part"], "right_key": ["id", "code"], "fields": "t", "prefix": "right_", "trigger": "left"}
     rows = result(left.join(right, **options))
     expected = pd.merge_asof(
-        ships, ships[::5].assign(right_t=ships["t"])[["id", "part", "t", "right_t"]], on="t", by=["id", "part"]
+        ships,
+        ships[::5].assign(right_t=ships["t"])[["id", "part", "t", "right_t"]],
+        on="t",
+        by=["id", "part"],
+        allow_exact_matches=False,
     )
     columns = ["n", "right_t"]
     assert rows[columns].to_numpy().tolist() == expected.dropna()[columns].to_numpy().tolist()

@@ -305,7 +305,8 @@ class GeofenceOperator(KeyedOperator):
         """Test the last position of each track that a change to these fences may concern."""
         slots, version = self.index.slots(), self._selection.fences
         present = fences[fences < len(version)]
-        if self.source.has_points and len(present) <= _FEW_FENCES and not self._rules.use.match:
+        are_few = len(present) <= min(_FEW_FENCES, 2 + len(slots) // 100)  # or to pick the tracks costs more than all
+        if self.source.has_points and are_few and not self._rules.use.match:
             visits, owners = self._visits.of(slots)
             inside = version.take(present).locate(self.state["x"][slots], self.state["y"][slots], str(self.source.crs))
             slots = slots[np.union1d(inside[0], owners[np.isin(visits[FENCE], fences)])]

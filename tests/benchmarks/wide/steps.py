@@ -206,7 +206,7 @@ STATEFUL = {
     'calculate({"cell": "geohash(GEOMETRY, 6)"})': COLUMN,
     """calculate({"cell": "square(GEOMETRY, '500m')"})""": COLUMN,
     'calculate({"cell": "h3(GEOMETRY, 8)"}).window("1h", key="cell")': KEYED,
-    f"""calculate({{"knots": "format_number(SOG, '.1f')", "at": "format_date({TIME}, '%H:%M', 'America/New_York')"}})""": COLUMN,
+    """calculate({"knots": "format_number(SOG, '.1f')", "at": "format_date(TIME_START, '%R', 'EST')"})""": COLUMN,
 }
 
 

@@ -13,7 +13,7 @@ from aiohttp import web
 
 import geostreamz as gs
 from tests.connectors.wires import health, numbers
-from tests.scenes import START, counts, fix, live, stored, until
+from tests.scenes import FIX, START, counts, fix, live, stored, until
 from tests.servers import certificates, free_port, web_server
 
 

@@ -234,7 +234,10 @@ def test_a_real_week(service, real_data):
     flow, records = stored(service, ships), ships.to_dict("records")
     options = [{"length": "1d", "timezone": "America/New_York", "key": "id"}, {"gap": "10min"}]
     options.append({"length": "1h", "present": True, "expire_after": "30min", "key": "n"})
-    days, sessions, counts = (flow.window(**own, stats=STATS).output(gs.outputs.Memory()) for own in options)
+    days, sessions, counts = (
+        flow.window(**own, stats=STATS).output(gs.outputs.Memory(), name=name)
+        for name, own in zip("abc", options, strict=True)
+    )
     service.run()
     starts = ships["t"].dt.tz_convert("America/New_York").dt.normalize().dt.tz_convert("UTC")
     windows = iter(zip(ships["id"], starts, starts + timedelta(days=1), strict=True))

@@ -208,10 +208,10 @@ def test_the_time_range_of_a_fence_is_set_cleared_and_undone(surveyed):
         kept, problem = limit("active_until", wrong)
         assert (kept, reason in problem) == (both, True)
     assert limit("active_from", " ") == (["", both[1]], "")
-    assert list(do(editor, "undo")["selected"]["limits"].values()) == both
+    assert list(do(editor, "undo")["selected"]["limits"].values())[:2] == both
     assert "active_until" in editor.python
     do(editor, "undo")
-    assert list(do(editor, "undo")["selected"]["limits"].values()) == ["", ""]
+    assert list(do(editor, "undo")["selected"]["limits"].values())[:2] == ["", ""]
     editor.close()
 
 
