@@ -34,7 +34,7 @@ NEVER_OPENED = {
     *("FeatureLayer.fields", "FenceSource.category", "_FileOptions.layer", "Xml.records", "Csv.delimiter"),
     *("GeoPackage.layer", "File.roll_size", "Call.adds", "Call.key", "Http.path", "LiveInput.journal_limit"),
     *("Mqtt.client_id", "Kml.layer", "Zip.file", "TextFormat.encoding", "SqlQuery.fields", "RemoteFile.fields"),
-    "Network.layer",
+    *("Network.layer", "KeyedExpressionStep.key"),
 }
 VETTED_BY_VALUE = {
     *("_FileOptions.crs", "Network.crs", "Generator.resources", "Streamz.stream"),

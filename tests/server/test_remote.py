@@ -65,7 +65,7 @@ def test_it_gives_what_the_service_itself_does(port):
     assert list(remote.rejects()["reason"]) == list(service.rejects()["reason"])
     assert list(remote.latest("ships")["n"]) == [2**60 + 1]
     assert remote.transitions("crossings").rows["transition"] == pa.array(["enter"])
-    ((collection, version, _),) = seen.fences
+    ((collection, version, *_),) = seen.fences
     assert remote.geofences(collection).to_geojson() == fences.to_geojson()
     assert remote.overview().fences[0][1] == version
     fences.remove("H")

@@ -21,6 +21,7 @@ OPTIONS = {
     "throttle": {"interval": "1s"},
     "track_gap": {"after": "1min"},
     "trips": {},
+    "window": {"length": "3650d", "present": True},
 }
 each_step = pytest.mark.parametrize("kind", OPTIONS)
 

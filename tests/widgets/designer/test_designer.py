@@ -226,7 +226,8 @@ def test_a_plug_in_has_a_form_with_no_widget_code(driver, service, folder, monke
     driver.add("input", "file", path="fixes.csv")
     form = driver.add("step", "signed", where="n > 2", token="hunter2", level="2", weights="a: [1, 2]")["form"]
     kinds = {option["name"]: option["kind"] for option in form["options"]}
-    inherited = {"fences": "geofences", "expire_after": "duration"}
+    inherited = {"fences": "geofences", "expire_after": "duration", "key": "fields", "match": "expressions"}
+    inherited["within"] = "distance"
     assert kinds == {"token": "secret", "where": "expression", "level": "choice", "weights": "yaml"} | inherited
     assert "environment variable" in form["errors"]["token"]
     driver.say("set", "signed", option="token", value="${TOKEN}")
