@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any, Self
 
+import pyarrow as pa
+
 from geostreamz.events.field import Crs
 from geostreamz.formats.decode.files import longest_feature
 from geostreamz.formats.decode.unpacking import MOST_UNPACKED_BYTES, version_of
@@ -13,7 +15,7 @@ from geostreamz.geo.fences.attributes import HEIGHTS, TIMEZONE
 from geostreamz.geo.fences.features import Features, keys_of
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.fences.geofences import Geofences, read_fences
-from geostreamz.geo.fences.heights import as_number
+from geostreamz.geo.fences.heights import as_number, split_title
 from geostreamz.geo.fences.limits import OPTIONS, limit_columns
 from geostreamz.locations import Location
 from geostreamz.messages import Error
@@ -85,9 +87,12 @@ class FenceFile(FenceRecords, _FileOptions):
         limits = limit_columns(features.columns, self.model_dump(include=set(OPTIONS)))
         before = Geofences(features, crs=self.crs, label=self.label, **self.model_dump(include=ROLES)).current()
         edits = row_edits(before, fences, keys, limits, self.label)
-        for limit in (limit for limit in HEIGHTS if self.height_unit and limit in limits):
-            for values in (edit.values for edit in edits if edit.values.get(limits[limit])):
-                values[limits[limit]] = as_number(limit, values[limits[limit]], str(self.height_unit))
+        for limit, title in ((limit, limits[limit]) for limit in HEIGHTS if limit in limits):
+            unit, is_whole = split_title(title)[1] or self.height_unit, features.columns[title].type == pa.int64()
+            for values in (edit.values for edit in edits if unit and isinstance(edit.values.get(title), str)):
+                given, values[title] = values[title], as_number(limit, values[title], str(unit))
+                if is_whole and isinstance(values[title], float):
+                    raise Error(f"{title!r} holds whole numbers of {unit}, so give the {limit} {given} as one.")
         for edit in (edit for edit in edits if TIMEZONE not in limits and edit.values.get(TIMEZONE) == self.timezone):
             edit.values.pop(TIMEZONE, None)
         rewrite(file, edits, self.layer or getattr(format, "layer", None), getattr(format, "encoding", None))

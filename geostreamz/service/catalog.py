@@ -101,5 +101,5 @@ def _expressions(pairs: list[list[str]]) -> dict[str, str]:
         if name.strip() and text.strip():
             expressions[name] = text
         elif name.strip() or text.strip():
-            raise Error(f"{name!r} needs an expression." if name.strip() else f"{text!r} needs a field's name.")
+            raise Error(f"{name!r} needs a value." if name.strip() else f"{text!r} needs a field's name.")
     return expressions

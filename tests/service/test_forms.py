@@ -64,7 +64,7 @@ def test_every_type_comes_back_from_its_form_as_it_was(request, monkeypatch):
         (gs.inputs.File, {"path": "a.csv", "format": "{type: "}, "format", "not valid YAML"),
         (gs.inputs.File, {"path": "a.csv", "format": "cvs"}, "format", "Did you mean 'csv'"),
         (gs.steps.Calculate, {"fields": [["a", "1"], ["a", "2"]]}, "fields", "twice"),
-        (gs.steps.Calculate, {"fields": [["a", ""]]}, "fields", "needs an expression"),
+        (gs.steps.Calculate, {"fields": [["a", ""]]}, "fields", "needs a value"),
         (gs.steps.Apply, {"function": "m:f", "adds": "n: dubble"}, "adds", "n.type: 'dubble'"),
     ],
 )

@@ -20,7 +20,10 @@ _UNITS = {"m": 1.0, "km": 1000.0, "ft": METRES_IN["ft"]}
 _SPELLINGS = {"": "m", "metres": "m", "meters": "m", "feet": "ft", "'": "ft"}
 _WRITTEN = re.compile(r"(-?(?:\d{1,3}(?:,\d{3})+(?= ?(?:f|'))|\d{1,9})(?:\.\d+)?)\s?(k?m|ft|feet|'|metres|meters|)")
 _FLIGHT_LEVEL = re.compile(r"fl ?(\d{1,3})")
-_NO_LIMIT = {FLOOR: ("", "sfc", "gnd"), CEILING: ("", "unl")}
+_NO_LIMIT = {FLOOR: ("", "sfc", "gnd", "surface", "ground"), CEILING: ("", "unl", "unlimited")}
+_DATUM = re.compile(r"(?i)\s*(agl|a?msl)\s*$")
+_DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d\d0\s?[mf']")
+_UNIT_IN_TITLE = re.compile(r"(?i)(.+?)[ _]*[ _(\[](m|ft|feet|metres|meters)[)\]]?")
 _ROUNDING = 1e-6
 ANY_HEIGHT = math.inf
 """The height of a line or an area, which is judged by the fence's outline alone."""
@@ -32,16 +35,30 @@ def parse_height(limit: str, text: str) -> tuple[float, str]:
     >>> parse_height("ceiling", "1,000 ft"), parse_height("floor", "SFC"), parse_height("ceiling", "120")
     ((304.8, 'ft'), (-inf, ''), (nan, ''))
     """
-    text = text.strip().lower()
+    text = _DATUM.sub("", text).strip().lower()
     if text in _NO_LIMIT[limit]:
         return -math.inf if limit == FLOOR else math.inf, ""
     if level := _FLIGHT_LEVEL.fullmatch(text):
         return int(level[1]) * 100 * _UNITS["ft"], "ft"
     written = _WRITTEN.fullmatch(text)
-    if not written or ((number := float(written[1].replace(",", ""))) and not written[2]):
+    if (
+        not written
+        or _DOTTED_THOUSANDS.match(text)
+        or ((number := float(written[1].replace(",", ""))) and not written[2])
+    ):
         return math.nan, ""
     unit = _SPELLINGS.get(written[2], written[2])
     return number * _UNITS[unit], written[2] and unit
+
+
+def split_title(title: str) -> tuple[str, str | None]:
+    """Return a column's title without the unit at its end, and that unit.
+
+    >>> split_title("Ceiling (feet)"), split_title("top_m"), split_title("room")
+    (('Ceiling', 'ft'), ('top', 'm'), ('room', None))
+    """
+    parts = _UNIT_IN_TITLE.fullmatch(title)
+    return (parts[1], _SPELLINGS.get(parts[2].lower(), parts[2].lower())) if parts else (title, None)
 
 
 def as_number(limit: str, text: str, unit: str) -> float | None:
@@ -67,11 +84,13 @@ class Heights:
         titles = {title.casefold(): title for title in (*columns, *HEIGHTS) if title in columns}
         if titles.keys().isdisjoint(HEIGHTS):
             return None
-        limits, units, problems = [], set[str](), []
+        limits, units, problems, datums = [], set[str](), [], set[bool]()
         for limit, none in zip(HEIGHTS, (-np.inf, np.inf), strict=True):
             texts, which = distinct_texts(columns[titles[limit]] if limit in titles else pa.nulls(len(names), "string"))
             parsed = [parse_height(limit, text) for text in texts]
             units.update(unit for _, unit in parsed if unit)
+            stated = (text for text, (value, _) in zip(texts, parsed, strict=True) if value and math.isfinite(value))
+            datums.update("agl" in text for text in map(str.lower, stated) if _DATUM.search(text) or "fl" in text)
             metres = np.array([value for value, _ in parsed])[which]
             problems += [
                 f"the {limit} of {names[fence].as_py()!r} is {quoted(texts[which[fence]])}, which is no height with a "
@@ -79,6 +98,8 @@ class Heights:
                 for fence in np.flatnonzero(np.isnan(metres))[:1]
             ]
             limits.append(np.where(np.isnan(metres), none, metres))
+        if len(datums) > 1:
+            problems.append("some heights are above the ground (AGL) and some are not. Give all as the events' are.")
         for wrong in np.flatnonzero(limits[1] < limits[0])[:1]:
             problems.append(f"the fence {names[wrong].as_py()!r} has its {CEILING} below its {FLOOR}.")
         return cls(limits[0] - _ROUNDING, limits[1] + _ROUNDING, frozenset(units), next(iter(problems), None))

@@ -19,7 +19,7 @@ from geostreamz.geo.fences.attributes import (
     as_text,
     distinct_texts,
 )
-from geostreamz.geo.fences.heights import Heights, parse_height
+from geostreamz.geo.fences.heights import Heights, parse_height, split_title
 from geostreamz.geo.hours import parse_hours
 from geostreamz.messages import Error, about, suggest
 
@@ -43,6 +43,8 @@ def limit_columns(columns: Mapping[str, pa.Array], options: Mapping[str, str | N
             titles[limit] = title or _titled(limit, columns)
         elif wanted is None:
             titles[limit] = limit if limit in RANGE else _titled(limit, columns)
+            with_units = (title for title in columns if limit in HEIGHTS and split_title(title)[0].casefold() == limit)
+            titles[limit] = titles[limit] or next(with_units, None)
     found = {limit: title for limit, title in titles.items() if title and title in columns}
 
     def texts(limit: str) -> list[str]:
@@ -50,6 +52,7 @@ def limit_columns(columns: Mapping[str, pa.Array], options: Mapping[str, str | N
 
     plain: list[str] = []
     has_units = any(parse_height(limit, text)[1] for limit in HEIGHTS for text in texts(limit))
+    has_units |= any(split_title(found[limit])[1] for limit in found.keys() & HEIGHTS)
     if not has_units and not any(map(options.get, (*HEIGHTS, HEIGHT_UNIT))):
         plain += HEIGHTS
     is_zoned = TIMEZONE in found and not all(map(_NUMBER.fullmatch, texts(HOURS)))
@@ -83,7 +86,11 @@ def with_limits(
         if (limit := limits.get(title)) is None:
             columns[f"{title}_" if title.casefold() in displaced else title] = column
         else:
-            columns[limit] = as_limits(title, column) if limit in RANGE else _as_texts(column, unit, limit)
+            columns[limit] = (
+                as_limits(title, column) if limit in RANGE else _as_texts(column, split_title(title)[1] or unit, limit)
+            )
+            if limit in HEIGHTS and split_title(title)[1] and not options.get(limit):
+                columns[title] = column  # a step may add it by its own name
     if (zone := options.get(TIMEZONE)) and not _titled(zone, attributes):
         with about(TIMEZONE):
             columns[TIMEZONE] = columns.get(TIMEZONE, pa.nulls(len(names), pa.string())).fill_null(zone_name(zone))

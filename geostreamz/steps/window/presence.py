@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Snapshot
-from geostreamz.events.batch import NO_TIME, TIME, Batch, Integers
+from geostreamz.events.batch import CLOCK, NO_TIME, TIME, Batch, Integers
 from geostreamz.geo.linework import spread
 from geostreamz.steps.base.grouping import Grouped, in_order
 from geostreamz.steps.base.keyed import KeyedOperator
@@ -29,6 +29,7 @@ class PresenceOperator(KeyedOperator):
         self.outputs, self.key, self.rules = {OUT: rows.definition}, ALL_KEYS, self._cells.rules
         self.reads |= rows.reads
         self._clock = NO_TIME  # the windows that have ended by here are given
+        self._unsent: list[Batch] = []
 
     def process_events(self, batch: Batch, out: Emitter) -> None:
         out.reject(batch, problems := self._statistics.evaluate(batch)[1])
@@ -53,18 +54,17 @@ class PresenceOperator(KeyedOperator):
     def postpone(self, microseconds: int) -> None:
         super().postpone(microseconds)
         self.state["until"][self.state["until"] > self._clock] += microseconds
-        if self._clock != NO_TIME:  # nothing is known of the windows that lay within the outage
-            self._clock += max(microseconds - self._bounds.length, 0)
+        if self._clock != NO_TIME:
+            before, self._clock = self._clock, self._clock + microseconds
+            first, last = self._panes(np.array([before, self._clock]))
+            if first < last:  # nothing is known of the windows after the one that was open
+                self._unsent.append(self._open_window(int(first), self._clock))
 
     def end(self, clock: int, out: Emitter) -> None:
         out.emit(self.current(clock))
 
     def current(self, clock: int) -> Batch:
-        events, pane = (
-            self._kept(np.flatnonzero(self.state["until"] > self._clock)),
-            self._panes(np.array([self._clock])),
-        )
-        return self._windows(events, pane.repeat(len(events)), pane.repeat(len(events)) + 1, clock)
+        return self._open_window(int(self._panes(np.array([self._clock]))[0]), clock)
 
     def snapshot(self, keys: Keys = None) -> Snapshot:
         return {**super().snapshot(keys), "clock": pa.table({"clock": [self._clock]})}
@@ -75,6 +75,8 @@ class PresenceOperator(KeyedOperator):
 
     def _count(self, clock: int, out: Emitter, new: tuple[Batch, Integers, Integers, Integers] | None = None) -> None:
         """Give the windows that have ended by `clock`. `new` is a batch, some rows, and when each stood."""
+        while self._unsent:
+            out.emit(self._unsent.pop(0))
         before, self._clock = self._clock, max(self._clock, clock)
         first, stop = self._panes(np.array([before, self._clock]))
         if first == stop:
@@ -88,7 +90,13 @@ class PresenceOperator(KeyedOperator):
             counted = np.flatnonzero(own[0] < own[1])
             events = Batch.concat([events, batch.take(rows[counted])])
             firsts, stops = np.append(firsts, own[0][counted]), np.append(stops, own[1][counted])
-        out.emit(self._windows(events, firsts, stops, None))
+        out.emit(self._windows(events, firsts, stops))
+
+    def _open_window(self, pane: int, clock: int) -> Batch:
+        events = self._kept(np.flatnonzero(self.state["until"] > self._clock))
+        rows = self._windows(events, np.full(len(events), pane), np.full(len(events), pane + 1))
+        rows.stamps[CLOCK] = clock
+        return rows
 
     def _panes(self, times: Integers) -> Integers:
         """Return the number of the window of each time."""
@@ -99,7 +107,7 @@ class PresenceOperator(KeyedOperator):
         stamps[TIME] = self.state["time"][slots]
         return Batch(self.source, self.last_rows.take(slots), stamps, NO_TIME)
 
-    def _windows(self, events: Batch, firsts: Integers, stops: Integers, clock: int | None) -> Batch:
+    def _windows(self, events: Batch, firsts: Integers, stops: Integers) -> Batch:
         """Return the rows of the windows that each event counts in, from its first up to its stop."""
         order = in_order(events.time, events[self.key_fields[0]])  # so that sums do not depend on the batches
         events, firsts, stops = events.take(order), firsts[order], stops[order]
@@ -111,7 +119,7 @@ class PresenceOperator(KeyedOperator):
             self._cells.add(events, self._bounds.times(readings), values, rows)
             readings = np.unique(readings)
             starts, ends = self._bounds.times(readings), self._bounds.times(readings + self._bounds.pane)
-            parts.append(self._cells.changed(starts, ends, np.minimum(ends - 1, clock or ends), giving=False))
+            parts.append(self._cells.changed(starts, ends, ends - 1, giving=False))
             self._cells.forget(starts.tolist())
             firsts = np.maximum(firsts, limit)
         return Batch.concat(parts)

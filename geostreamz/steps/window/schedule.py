@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
-import numpy as np
 import pyarrow as pa
 
 from geostreamz.contracts.step import Snapshot
@@ -114,16 +113,15 @@ class WindowSchedule:
     def _forget_given_before(self, clock: int) -> None:
         """Drop the panes whose windows were all given by then, and note that those windows are forgotten."""
         self.given_at = {end: at for end, at in self.given_at.items() if at >= clock}
-        panes, held = (np.sort(np.array(times, np.int64)) for times in ([*self.panes], [*self.changed, *self.given_at]))
-        lasts = self._bounds.times(self._bounds.readings(panes) + self._bounds.length)
-        is_spent = held.searchsorted(panes, "right") == held.searchsorted(lasts, "right")
-        spent, lasts = panes[is_spent], lasts[is_spent]
-        if not len(spent):
+        held, length, new = sorted([*self.changed, *self.given_at]), self._bounds.length, list[tuple[int, int]]()
+        for pane in sorted([pane for pane in self.panes if pane + length not in self.given_at]):
+            ends = self._ends_of(pane)
+            if bisect_right(held, pane) == bisect_right(held, ends[-1]):
+                self.spent.append(pane)
+                self.panes.remove(pane)
+                new.append((new.pop()[0] if new and pane <= new[-1][1] else ends[0], ends[-1]))
+        if not new:
             return
-        self.spent += spent.tolist()
-        self.panes.difference_update(spent.tolist())
-        runs = np.split(spent, np.flatnonzero(spent[1:] > lasts[:-1]) + 1)  # whose windows leave no gap
-        new = [(self._ends_of(int(run[0]))[0], self._ends_of(int(run[-1]))[-1]) for run in runs]
         untouched = max(bisect_right(self.forgotten, new[0]) - 1, 0)
         ranges = self.forgotten[:untouched]
         for first, last in sorted(self.forgotten[untouched:] + new):

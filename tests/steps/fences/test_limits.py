@@ -217,7 +217,8 @@ def test_a_flow_gives_its_fences_heights_owners_and_attributes():
         ({"ceiling": 120}, FLIGHT, "no height with a unit"),
         ({"ceiling": "400ft"}, FLIGHT.with_fields({"z": "double"}), "'z' states no unit"),
         ({"floor": "200m", "ceiling": "120m"}, FLIGHT, "ceiling below its floor"),
-        ({"floor": "9m", "ceiling": "120m AGL"}, FLIGHT, "no height with a unit"),
+        ({"floor": "9m AGL", "ceiling": "FL100"}, FLIGHT, "above the ground"),
+        ({"floor": "Surface", "ceiling": "1.200 m"}, FLIGHT, "no height with a unit"),
         ({"hours": "Mo-Fr 08:00-18:00"}, FIX, "hours need a timezone"),
         ({"hours": "8am-5pm", "timezone": "UTC"}, FIX, "not a set of hours"),
         ({"hours": "Mo-Fr; PH off", "timezone": "UTC"}, FIX, "holidays as dates"),
@@ -261,6 +262,17 @@ def test_limits_are_read_from_a_table_and_saved_back(tmp_path):
         "hours": "Su",
         "timezone": "Europe/Oslo",
     }
+
+
+def test_a_column_s_title_may_have_the_unit_and_a_height_its_datum(tmp_path):
+    frame = pytest.importorskip("geopandas").GeoDataFrame({"name": ["zone"]}, geometry=[SQUARE], crs=4326)
+    frame.assign(**{"Floor": "50 m AMSL", "Ceiling (ft)": 400}).to_file(path := tmp_path / "zones.gpkg")
+    fences = gs.Geofences.read(path)
+    assert flown(fences, (0.5, 40), (0.5, 100), (0.5, 130))[1] == [(1, "enter"), (2, "exit")]
+    assert fences["zone"].attributes["Ceiling (ft)"] == 400
+    fences.change("zone", ceiling="120m")
+    with pytest.raises(gs.Error, match="whole numbers of ft, so give the ceiling 120m as one"):
+        fences.save(path)
 
 
 def test_features_that_differ_in_a_limit_or_an_owner_are_not_joined_in_silence():

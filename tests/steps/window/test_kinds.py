@@ -179,7 +179,7 @@ def test_an_outage_gives_one_count_and_nobody_expires_in_it():
     run.feed([fix(0), fix(10, id="b")])
     run.outage("1h")
     run.advance("1min")
-    assert run.rows()["count"].tolist() == [2, 2]
+    assert list(zip(seconds(run.rows()["window_start"]), run.rows()["count"], strict=True)) == [(0, 2), (3_600, 2)]
 
 
 def test_a_window_of_cells_has_their_polygons():

@@ -19,4 +19,8 @@ def test_fences_of_a_filter_and_of_a_flow_are_shown_with_the_kinds_of_transition
     zones = rows.filter("inside()", fences=fences).buffer("1km", name="zones")
     rows.geofence(zones, transitions="cross", dwell="1min").output(gs.outputs.Memory())
     shown = contents.of_service(service.description)
-    assert (shown.positions, shown.fences, shown.kinds) == (["rows", "zones"], [(fences, FenceUse())], ["cross", "dwell"])
+    assert (shown.positions, shown.fences, shown.kinds) == (
+        ["rows", "zones"],
+        [(fences, FenceUse())],
+        ["cross", "dwell"],
+    )

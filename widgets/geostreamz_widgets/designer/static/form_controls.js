@@ -84,7 +84,7 @@ function pairs({ noun, example }, edit) {
       edit.set(read());
     }, { "aria-label": `Remove this ${noun}`, class: "gsz-icon" });
     const name = textBox({ placeholder: noun, "aria-label": sentence(`${noun} name`) });
-    const row = html("div", {}, name, "=", textBox({ ...CODE, placeholder: example || "expression", "aria-label": "Expression" }), remove);
+    const row = html("div", {}, name, "=", textBox({ ...CODE, placeholder: example || "expression", "aria-label": noun === "fence attribute" ? "Event field" : "Expression" }), remove);
     rows.append(row);
     return name;
   }
