@@ -5,6 +5,7 @@ from importlib.metadata import version
 from geostreamz import formats, inputs, outputs, sample, steps, testing
 from geostreamz.cluster.options import Cluster
 from geostreamz.connectors.arcgis.layer import FeatureLayer
+from geostreamz.connectors.history.history import History
 from geostreamz.connectors.sql.input import Sql
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Coordinates, Definition
@@ -32,6 +33,7 @@ __all__ = [
     "Field",
     "Flow",
     "Geofences",
+    "History",
     "Network",
     "RemoteService",
     "Service",

@@ -8,6 +8,7 @@ from geostreamz.connectors.folder.input import Folder
 from geostreamz.connectors.generator.faults import Faults
 from geostreamz.connectors.generator.input import Generator
 from geostreamz.connectors.generator.movers.fleet import Movers
+from geostreamz.connectors.history.history import History
 from geostreamz.connectors.http.input import Http
 from geostreamz.connectors.kafka.input import Kafka
 from geostreamz.connectors.kafka.registry import SchemaRegistry
@@ -38,6 +39,7 @@ __all__ = [
     "Folder",
     "Frame",
     "Generator",
+    "History",
     "Http",
     "Input",
     "Kafka",

@@ -4,6 +4,7 @@ from geostreamz.connectors.arcgis.output import FeatureLayer
 from geostreamz.connectors.email import Email
 from geostreamz.connectors.file.output import File
 from geostreamz.connectors.geopackage.output import GeoPackage
+from geostreamz.connectors.history.output import History
 from geostreamz.connectors.http.webhook import Webhook
 from geostreamz.connectors.kafka.output import Kafka
 from geostreamz.connectors.mqtt.output import Mqtt
@@ -23,6 +24,7 @@ __all__ = [
     "FeatureLayer",
     "File",
     "GeoPackage",
+    "History",
     "Kafka",
     "LinkError",
     "Memory",

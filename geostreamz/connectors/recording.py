@@ -5,18 +5,20 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from geostreamz.contracts.input import StoredInput
+import pyarrow as pa
+
+from geostreamz.contracts.input import RangedInput
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.locations import Location
 from geostreamz.messages import Error
-from geostreamz.storage.entries import whole
+from geostreamz.storage.entries import Entry, whole
 from geostreamz.storage.log import read_log, segments
-from geostreamz.storage.record_table import from_record_table, refitted
+from geostreamz.storage.record_table import clocks_of, from_record_table, refitted
 from geostreamz.storage.recordings import HEADER, RecordingHeader
 
 
-class Recording(StoredInput):
+class Recording(RangedInput):
     """A replay of what an input with ``record`` received: in its order, by its clock, with outages and fence edits."""
 
     positional = "path"
@@ -57,6 +59,14 @@ class Recording(StoredInput):
         first = 1
         for entry, _, _ in read_log(self.path.path):
             if "records" in entry.tables:
-                parsed, _ = from_record_table(refitted(whole(entry.tables["records"]), definition), definition, first)
+                parsed, _ = from_record_table(self.records_in(entry, definition), definition, first)
                 first += len(parsed)
                 yield parsed
+
+    def records_in(self, entry: Entry, definition: Definition) -> pa.RecordBatch:
+        """Return the records of an entry that came within its range."""
+        records, (start, end) = refitted(whole(entry.tables["records"]), definition), self.range
+        if self.start or self.end:
+            clocks = clocks_of(records)
+            return records.filter((clocks >= start) & (clocks < end))
+        return records

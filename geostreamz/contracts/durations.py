@@ -1,10 +1,10 @@
-"""Lengths of time, written as ``30s``, ``10min``, ``2h`` or ``30d``."""
+"""Lengths of time, written as ``30s``, ``10min``, ``2h`` or ``30d``, and moments."""
 
 import re
-from datetime import timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any
 
-from pydantic import PlainSerializer, PlainValidator
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator
 
 from geostreamz.messages import Error
 
@@ -57,3 +57,27 @@ Duration = Annotated[
     PlainSerializer(write_duration),
 ]
 DurationLike = str | float | timedelta
+
+
+def parse_moment(value: Any) -> datetime:
+    """Return the time that a date or ISO 8601 text stands for. With no zone it is in UTC.
+
+    >>> parse_moment("2020-06-30 14:05-04:00").isoformat()
+    '2020-06-30T18:05:00+00:00'
+    """
+    try:
+        moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else str(value).strip())
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise Error(
+            f"{value!r:.80} is not a time. Write one as 2020-06-30T14:05Z, or 2020-06-30 10:05-04:00."
+        ) from None
+
+
+def moment_microseconds(value: Any) -> int:
+    """Return a moment in the unit of a batch's times."""
+    return microseconds(parse_moment(value) - datetime.fromtimestamp(0, UTC))
+
+
+Moment = Annotated[str, BeforeValidator(lambda value: parse_moment(value).isoformat().replace("+00:00", "Z"))]
+MomentLike = str | date

@@ -11,12 +11,14 @@ from typing import Annotated, Any, ClassVar, Protocol, Self, TypeAlias
 
 import pyarrow as pa
 from pydantic import Field as Bounds
+from pydantic import model_validator
 
-from geostreamz.contracts.durations import Duration, DurationLike, parse_duration
+from geostreamz.contracts.durations import Duration, DurationLike, Moment, moment_microseconds, parse_duration
 from geostreamz.contracts.element import Element
 from geostreamz.contracts.pacing import Pacing
 from geostreamz.contracts.sampler import Sampler
 from geostreamz.contracts.sizes import Size
+from geostreamz.events.batch import AFTER_ALL, NO_TIME
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import Records, TypedRecords
 from geostreamz.formats.format import Format
@@ -30,7 +32,9 @@ Speed = Annotated[float, Bounds(gt=0, allow_inf_nan=False)]
 class Input(Element):
     """The declaration of an input."""
 
-    pace_options: ClassVar[frozenset[str]] = frozenset({"max_ahead", "speed", "loop", "record", "journal_limit"})
+    pace_options: ClassVar[frozenset[str]] = frozenset(
+        {"max_ahead", "speed", "loop", "record", "record_for", "journal_limit"}
+    )
     """The options that can change while it keeps its position."""
     carries_several: ClassVar[bool] = False
     """Whether it can have several definitions whatever its format."""
@@ -41,6 +45,8 @@ class Input(Element):
     """An event further ahead of the wall clock than this is rejected."""
     record: Location | None = None
     """A folder in which to record it, for a ``recording`` input to replay."""
+    record_for: Duration | None = None
+    """How long the recording keeps its events. For good unless set."""
 
     @property
     def hint(self) -> str:
@@ -140,6 +146,27 @@ class StoredInput(Input):
     ) -> Iterator[TypedRecords]:
         """Do as `scan`. An input that is made of others has `scanner` read those, which a cluster does in parallel."""
         return self.scan(definition, only=only, latest=latest)
+
+
+class RangedInput(StoredInput):
+    """A stored input of which any range of time can be replayed."""
+
+    start: Moment | None = None
+    """The first time to give, such as ``2020-06-30T14:00Z``. From the beginning unless set."""
+    end: Moment | None = None
+    """The time to stop before. To the end unless set."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.range[0] >= self.range[1]:
+            raise Error("end: it should be after 'start'.")
+        return self
+
+    @property
+    def range(self) -> tuple[int, int]:
+        """`start` and `end` in microseconds."""
+        start, end = (moment_microseconds(limit) if limit else None for limit in (self.start, self.end))
+        return NO_TIME if start is None else start, AFTER_ALL if end is None else end
 
 
 Scanner: TypeAlias = Callable[[Sequence[StoredInput], Definition, str | None, int], Iterable[Iterator[TypedRecords]]]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.element import Element
@@ -107,6 +107,9 @@ class Writer(ABC):
 
 class Output(Element):
     """The declaration of an output."""
+
+    most_gathered: ClassVar[int] = 500
+    """The rows that end the wait of `seconds_to_gather`."""
 
     @property
     def reaches_out(self) -> bool:

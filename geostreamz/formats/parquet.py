@@ -120,35 +120,44 @@ def _repeated_size(column: pa.Array) -> int:
     return _repeated_size(column.values) if pa.types.is_nested(column.type) else 0
 
 
-class _ParquetEncoder(Encoder):
-    """An encoder that holds rows until they fill a row group."""
+class GeoParquetLayout:
+    """The columns and the metadata with which a definition's rows are stored."""
 
-    def __init__(self, definition: Definition, sink: BinaryIO, compression: str) -> None:
+    def __init__(self, definition: Definition) -> None:
         self._definition = definition
         crs = {name: field.crs for name, field in definition.fields.items() if field.label == "geometry"}
         self._fields = list(crs)
         primary = definition.geometry or next(iter(crs), None)
-        self._added = None
+        self.added: str | None = None
+        """The column of points that it adds to x and y fields."""
         if isinstance(primary, Coordinates):
-            self._added = free_geometry_name(definition)
-            crs[self._added], primary = primary.crs, self._added
-        self._schema = self._stored(definition.no_rows).schema
+            self.added = free_geometry_name(definition)
+            crs[self.added], primary = primary.crs, self.added
+        self.schema = self.stored(definition.no_rows).schema
         if crs:
             columns = {name: _column_metadata(column_crs) for name, column_crs in crs.items()}
             geo = {"version": "1.1.0", "primary_column": primary, "columns": columns}
-            self._schema = self._schema.with_metadata({"geo": json.dumps(geo)})
-        self._writer = pq.ParquetWriter(sink, self._schema, compression=compression)
-        self._held: list[pa.RecordBatch] = []
-        self._rows = self._bytes = self._loose = 0
+            self.schema = self.schema.with_metadata({"geo": json.dumps(geo)})
 
-    def _stored(self, data: pa.RecordBatch) -> pa.RecordBatch:
+    def stored(self, data: pa.RecordBatch) -> pa.RecordBatch:
+        """Return rows as they are stored."""
         columns = {name: data.column(name) for name in self._definition.fields}
-        if self._added:
-            columns[self._added] = points_as_wkb(geometry_column(data, self._definition))
+        if self.added:
+            columns[self.added] = points_as_wkb(geometry_column(data, self._definition))
         for name in self._fields:
             if columns[name].type != pa.binary():
                 columns[name] = points_as_wkb(columns[name])
         return pa.record_batch(columns)
+
+
+class _ParquetEncoder(Encoder):
+    """An encoder that holds rows until they fill a row group."""
+
+    def __init__(self, definition: Definition, sink: BinaryIO, compression: str) -> None:
+        self._layout = GeoParquetLayout(definition)
+        self._writer = pq.ParquetWriter(sink, self._layout.schema, compression=compression)
+        self._held: list[pa.RecordBatch] = []
+        self._rows = self._bytes = self._loose = 0
 
     def write(self, data: pa.RecordBatch) -> None:
         if not data.num_rows:
@@ -165,7 +174,7 @@ class _ParquetEncoder(Encoder):
 
     def _flush(self) -> None:
         if self._held:
-            self._writer.write_batch(self._stored(pa.concat_batches(self._held)))
+            self._writer.write_batch(self._layout.stored(pa.concat_batches(self._held)))
         self._held, self._rows, self._bytes, self._loose = [], 0, 0, 0
 
     def close(self) -> None:

@@ -122,6 +122,12 @@ class Log:
         self._synced = self.end.offset if durably or full else self._synced
         return [LogOffset(number, start) for start in accumulate(map(len, parts[:-1]), initial=offset)]
 
+    def begin_segment(self) -> None:
+        """Put the next entry in a segment of its own."""
+        if self.end.offset:
+            sync(self.newest_file)
+            self.end, self._synced = LogOffset(self.end.segment + 1), 0
+
     def trim(self, before: LogOffset) -> None:
         """Remove the segments that end before a place."""
         for number in [number for number in self._sizes.copy() if number < before.segment]:

@@ -32,7 +32,7 @@ from geostreamz.connectors.generator.faults import (
 from geostreamz.connectors.generator.functions import HiddenColumn
 from geostreamz.connectors.generator.movers.fleet import Movers
 from geostreamz.connectors.generator.resources import Resource, ResourceFile, load_resources
-from geostreamz.contracts.durations import Duration, microseconds
+from geostreamz.contracts.durations import Duration, microseconds, moment_microseconds
 from geostreamz.contracts.input import GeneratedInput, GeneratedRecords, GeneratorState
 from geostreamz.contracts.pacing import Blocksize, Pacing, Rate, Surges
 from geostreamz.events.batch import Integers, as_dates
@@ -69,10 +69,9 @@ def _as_start(value: Any) -> Any:
 
 def _moment(text: str) -> int:
     try:
-        moment = datetime.now(UTC).replace(microsecond=0) if text == "now" else datetime.fromisoformat(text)
-    except ValueError:
+        return moment_microseconds(datetime.now(UTC).replace(microsecond=0) if text == "now" else text)
+    except Error:
         raise Error(f"{text[:80]!r} is not a time. Write now, 2025-06-30 or 2025-06-30T14:05:00-04:00.") from None
-    return microseconds((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - datetime.fromtimestamp(0, UTC))
 
 
 _Expression = Annotated[str, BeforeValidator(_as_expression), Holds.EXPRESSION]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from geostreamz.connectors.recording import Recording
+from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.input import GeneratedInput, Scanner
 from geostreamz.contracts.output import Output
 from geostreamz.messages import Error, about, describe
@@ -176,6 +177,8 @@ class TaskBuilder:
                 )
             except (Error, OSError) as error:
                 source.meter.fail(describe(error))
+        if source.recorder:
+            source.recorder.keep_for = microseconds(kept) if (kept := source.element.record_for) else None
 
     def _step(self, node: PhysicalNode, tasks: Tasks, resets: Container[str]) -> StepTask:
         old = self._reused.step_before(node.name)

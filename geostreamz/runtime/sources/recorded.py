@@ -18,9 +18,9 @@ from geostreamz.runtime.sources.stamping import StampedRecords, no_records
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import CheckpointBarrier, Ports, Update
 from geostreamz.runtime.versions import Version, are_same
-from geostreamz.storage.entries import Entry, whole
+from geostreamz.storage.entries import Entry
 from geostreamz.storage.log import LogOffset, read_log, segments
-from geostreamz.storage.record_table import clocks_of, from_record_table, refitted
+from geostreamz.storage.record_table import clocks_of, from_record_table
 from geostreamz.storage.recordings import RecordingHeader
 
 
@@ -73,7 +73,7 @@ class RecordedSource:
         self.meter.speed, self._folder = self.element.speed, self.element.path.path
         self._live = RecordingHeader.read(self._folder).live
         self._sizes = {number: path.stat().st_size for number, path in segments(self._folder).items()}
-        self._entries, self._ready, self.recorded_tick = read_log(self._folder, self._place), None, None
+        self._entries, self._ready, self.recorded_tick = self._in_range(), None, None
 
     def supply_versions(self, steps: Iterable[StepTask]) -> None:
         """Give these steps the recorded versions of their resources, unless those have been changed on purpose."""
@@ -162,12 +162,33 @@ class RecordedSource:
         """Stop reading."""
         self._entries = iter(())
 
+    def _in_range(self) -> Iterator[tuple[Entry, LogOffset, LogOffset]]:
+        """Yield the entries from its place on. Of those before its start, only the versions count."""
+        start, end = self.element.range
+        for entry, place, following in read_log(self._folder, self._place):
+            metadata = entry.metadata
+            if metadata["end"] < start and "version" not in metadata:
+                continue
+            if metadata["end"] < start:
+                metadata = {"at": start, "end": start, "version": metadata["version"]}
+            elif "news" in metadata and metadata["at"] < start:  # an outage counts from the start
+                down, clock, lost = metadata["news"]
+                metadata = {**metadata, "news": [down, clock, min(lost, max(clock - start, 0))]}
+            if metadata.get("at", NO_TIME) >= end:
+                metadata, entry = {"at": end - 1, "end": end}, Entry({}, {})
+            limits: dict[str, Any] = {
+                key: min(max(metadata[key], start), end - 1) for key in ("at", "end") if key in metadata
+            }
+            yield entry._replace(metadata={**metadata, **limits}), place, following
+            if metadata["end"] >= end:
+                return
+
     def _move_to(self, clock: int) -> int:
         self.meter.clock = self.clock = max(self.clock, clock)
         return self.clock
 
     def _stamped(self, entry: Entry) -> StampedRecords | None:
-        record_table = refitted(whole(entry.tables["records"]), self.definition)[self._taken :]
+        record_table = self.element.records_in(entry, self.definition)[self._taken :]
         if not len(record_table):
             self.recorded_tick = Entry({"at": entry.metadata["end"], "end": entry.metadata["end"]}, {})
             return None

@@ -28,6 +28,7 @@ from geostreamz.storage.recordings import HEADER, RecordingHeader, check_recorda
 _HELD_ROWS = 50_000
 _HELD_SECONDS = 1.0
 _QUIET_SECONDS = 10.0
+_SEGMENTS_KEPT = 10  # at least, where it keeps events for a time
 
 
 class Recorder:
@@ -52,7 +53,10 @@ class Recorder:
         self._log: Log | None = Log(folder)
         self._held: list[pa.RecordBatch] = []
         self._fresh: list[pa.RecordBatch] = []
-        self._versions: dict[tuple[str, str], Any] = {}
+        self._versions: dict[tuple[str, str], tuple[Resource, Any]] = {}
+        self.keep_for: int | None = None
+        """The microseconds for which it keeps events, if not for good."""
+        self._segment_began = NO_TIME
         self._end = self._end_written = NO_TIME
         self._written_at = time.monotonic()
         if adds and not resume and (last := _last_clock(folder)) != NO_TIME:
@@ -82,13 +86,38 @@ class Recorder:
         if own := next((news for news in signal.statuses if news.input == name), None):
             metadata["news"] = [own.down, own.clock, own.lost]
         tables = {"records": pa.concat_batches(fresh)} if fresh else {}
+        self._make_room(self._end_written)
         if resource and signal.update:
-            key, value = (signal.update.step, signal.update.resource), signal.update.version.value
-            metadata["version"] = {"step": key[0], "resource": key[1], "label": resource.label}
-            packed = resource.pack(value, before := self._versions.get(key))
-            metadata["version"]["whole"], self._versions[key] = before is None, value
-            tables |= {f"version.{key}": table for key, table in packed.items()}
+            key = signal.update.step, signal.update.resource
+            metadata["version"], packed = self._packed(key, resource, signal.update.version.value, is_whole=False)
+            tables |= packed
         self._write(metadata, tables)
+
+    def _packed(
+        self, key: tuple[str, str], resource: Resource, value: Any, *, is_whole: bool
+    ) -> tuple[dict[str, Any], dict[str, pa.Table]]:
+        before = None if is_whole or key not in self._versions else self._versions[key][1]
+        self._versions[key] = resource, value
+        about = {"step": key[0], "resource": key[1], "label": resource.label, "whole": before is None}
+        return about, {f"version.{name}": table for name, table in resource.pack(value, before).items()}
+
+    def _make_room(self, clock: int) -> None:
+        """Drop the segments that are too old. Each that is left begins with whole versions, so it may be the first."""
+        if not (self.keep_for and self._log) or clock == NO_TIME:
+            return
+        if self._log.end.offset and clock - self._segment_began < self.keep_for // _SEGMENTS_KEPT:
+            return
+        with self._failing():
+            self._log.begin_segment()
+            self._segment_began = clock
+            for key, (resource, value) in self._versions.copy().items():
+                about, tables = self._packed(key, resource, value, is_whole=True)
+                self._write({"at": clock, "end": clock, "version": about}, tables)
+            for number in segments(self.folder) if self._log else ():
+                first = next(read_log(self.folder, LogOffset(number), tables=False), None)
+                if not first or first[0].metadata["end"] >= clock - self.keep_for:
+                    break
+                self._log.trim(LogOffset(number))
 
     def save(self, barrier: CheckpointBarrier) -> LogOffset | None:
         """Return its part of a checkpoint."""
@@ -107,7 +136,9 @@ class Recorder:
         self._lock.release()
 
     def _flush(self) -> None:
-        held, self._held = self._held, []
+        held, self._held, end = self._held, [], self._end
+        self._make_room(self._end_written)
+        self._end = end
         if held:
             self._write({"end": self._end}, {"records": pa.concat_batches(held)})
         elif self._end > self._end_written:

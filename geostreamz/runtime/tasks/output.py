@@ -27,7 +27,6 @@ from geostreamz.runtime.tasks.row_ids import WithIds, event_ids
 from geostreamz.runtime.ticks import CheckpointBarrier, Message, Ports
 
 _RETRY_SECONDS = 0.5
-_MOST_GATHERED = 500  # rows
 _log = logging.getLogger(__name__)
 
 
@@ -62,7 +61,7 @@ class OutputTask:
         self._lock = OutputLock(self._output)
         self._seconds_to_gather = self._output.seconds_to_gather(node.upstream)
         self._gathered: list[Batch] = []
-        self._next_write = 0.0
+        self._gathered_rows, self._next_write = 0, 0.0
 
     def can_serve(self, node: PhysicalNode) -> bool:
         """Tell whether this writer can go on as that output."""
@@ -110,7 +109,7 @@ class OutputTask:
 
     def write_gathered(self) -> None:
         """Write the rows that wait to share a write. This never raises."""
-        batches, self._gathered = self._gathered, []
+        batches, self._gathered, self._gathered_rows = self._gathered, [], 0
         if batches:
             self._next_write = time.monotonic() + self._seconds_to_gather
             self._write_and_count(Batch.concat(batches))
@@ -120,7 +119,8 @@ class OutputTask:
             self._write_and_count(batch)
             return
         self._gathered += [batch] if len(batch) else []
-        if is_due or sum(map(len, self._gathered)) >= _MOST_GATHERED or time.monotonic() >= self._next_write:
+        self._gathered_rows += len(batch)
+        if is_due or self._gathered_rows >= self._output.most_gathered or time.monotonic() >= self._next_write:
             self.write_gathered()
 
     def save(self, barrier: CheckpointBarrier) -> None:

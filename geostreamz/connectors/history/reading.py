@@ -1,0 +1,91 @@
+"""The rows of a history in a range of time, and each track's newest."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from geostreamz.connectors.history.folder import NEWEST, HistoryFolder, Part, opened
+from geostreamz.events.batch import AFTER_ALL, NO_TIME, Integers, as_microseconds
+from geostreamz.events.convert.dates import DAY
+from geostreamz.events.keys import KeyIndex, as_key
+
+
+def rows_between(
+    folder: HistoryFolder, start: int, end: int, tracks: pa.Array | None = None, names: Sequence[str] | None = None
+) -> Iterator[pa.RecordBatch]:
+    """Yield the rows from `start` and before `end`, of some tracks or of all, in time order. Ties keep their order."""
+    definition, time = folder.definition, str(folder.definition.time)
+    for day in folder.days(start, end):
+        spans = [(part.path, part.first) for part in folder.parts(day) if part.last >= start and part.first < end]
+        # No part from each one on has an earlier row than this.
+        floors = np.minimum.accumulate([AFTER_ALL, *(first for _, first in reversed(spans))])[::-1]
+        waiting: list[pa.RecordBatch] = []
+        for (path, _), floor in zip(spans, floors[1:], strict=True):
+            with contextlib.suppress(FileNotFoundError), opened(path) as part:
+                wanted = (
+                    None if tracks is None else pc.is_in(part.read(definition, [str(definition.track_id)])[0], tracks)
+                )
+                if wanted is None or wanted.true_count:
+                    rows = part.read(definition, names)
+                    rows = rows if wanted is None else rows.filter(wanted)
+                    times = as_microseconds(rows[time])
+                    is_whole = part.first >= start and part.last < end
+                    waiting.append(rows if is_whole else rows.filter((times >= start) & (times < end)))
+            if waiting and (tracks is None or floor == AFTER_ALL):
+                rows = pa.concat_batches(waiting)
+                times = as_microseconds(rows[time])
+                if (times[1:] < times[:-1]).any():
+                    rows, times = rows.take(order := np.argsort(times, kind="stable")), times[order]
+                ready = int(times.searchsorted(floor, "right"))
+                waiting = [rows[ready:]] if ready < len(rows) else []
+                if ready:
+                    yield rows[:ready]
+
+
+def newest_rows(folder: HistoryFolder, start: int, end: int) -> pa.RecordBatch:
+    """Return each track's last row from `start` and before `end`, in time order. Of a tie, the last one written."""
+    newest = _Newest(folder)
+    for day in reversed(folder.days(start, end)):
+        with contextlib.suppress(FileNotFoundError):
+            if (day + 1) * DAY <= end:
+                with opened(folder.folder_of(day) / NEWEST) as summary:
+                    newest.look_at([summary], start, end)
+                continue
+        newest.look_at(folder.parts(day, backwards=True), start, end)
+    return newest.rows()
+
+
+class _Newest:
+    """The newest row of each track among the parts that it has looked at, from the last that was written."""
+
+    def __init__(self, folder: HistoryFolder) -> None:
+        self._definition, self._index = folder.definition, KeyIndex()
+        self._times: Integers = np.empty(0, np.int64)
+        self._found: list[tuple[Integers, pa.RecordBatch]] = []
+
+    def look_at(self, parts: Iterable[Part], start: int, end: int) -> None:
+        definition, track, time = self._definition, str(self._definition.track_id), str(self._definition.time)
+        for part in (part for part in parts if part.last >= start and part.first < end):
+            tracks = part.read(definition, [track])[0].dictionary_encode()
+            slots = self._index.add(as_key(tracks.dictionary))
+            self._times = np.append(self._times, np.full(self._index.capacity - len(self._times), NO_TIME))
+            if (self._times[slots] >= part.last).all():
+                continue
+            times, codes = as_microseconds(part.read(definition, [time])[0]), tracks.indices.fill_null(-1).to_numpy()
+            rows = np.flatnonzero((times >= start) & (times < end) & (codes >= 0))
+            rows = rows[times[rows] > self._times[slots[codes[rows]]]]
+            np.maximum.at(self._times, slots[codes[rows]], times[rows])
+            rows, last = rows[times[rows] == self._times[slots[codes[rows]]]], np.full(len(slots), -1)
+            np.maximum.at(last, codes[rows], rows)
+            if len(rows := np.sort(last[last >= 0])):
+                self._found.append((slots[codes[rows]], part.read(definition).take(rows)))
+
+    def rows(self) -> pa.RecordBatch:
+        slots = np.concatenate([np.empty(0, np.int64), *(slots for slots, _ in reversed(self._found))])
+        rows = pa.concat_batches([self._definition.no_rows, *(rows for _, rows in reversed(self._found))])
+        times = as_microseconds(rows[str(self._definition.time)])
+        kept = np.flatnonzero(times == self._times[slots])
+        return rows.take(kept[np.argsort(times[kept], kind="stable")])
