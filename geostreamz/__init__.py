@@ -21,11 +21,13 @@ from geostreamz.service.files.python_code import to_python
 from geostreamz.service.service import Flow, Service
 from geostreamz.tools.importers.geoevent import import_geoevent
 from geostreamz.tools.importers.sas import read_sas
+from geostreamz.tools.replay.comparing import Comparison, compare
 
 __version__ = version("geostreamz")
 __all__ = [
     "Batch",
     "Cluster",
+    "Comparison",
     "Coordinates",
     "Definition",
     "Error",
@@ -39,6 +41,7 @@ __all__ = [
     "Service",
     "Sql",
     "catalog",
+    "compare",
     "formats",
     "import_geoevent",
     "inputs",

@@ -9,6 +9,7 @@ from geostreamz.connectors.http.webhook import Webhook
 from geostreamz.connectors.kafka.output import Kafka
 from geostreamz.connectors.mqtt.output import Mqtt
 from geostreamz.connectors.net.tls import Tls
+from geostreamz.connectors.notify import Notify
 from geostreamz.connectors.postgis.output import PostGIS
 from geostreamz.connectors.python.memory import Memory
 from geostreamz.connectors.python.streamz_output import Streamz
@@ -29,6 +30,7 @@ __all__ = [
     "LinkError",
     "Memory",
     "Mqtt",
+    "Notify",
     "Output",
     "PostGIS",
     "Sender",

@@ -14,6 +14,7 @@ from geostreamz.cli.plan import plan
 from geostreamz.cli.run import ServiceFiles, run
 from geostreamz.cli.running import Signals, run_here
 from geostreamz.cli.simulate import simulate
+from geostreamz.cli.view import view
 from geostreamz.connectors.net.connections import raise_file_limit
 from geostreamz.messages import about, describe
 from geostreamz.service.files.schema import service_schema
@@ -52,6 +53,7 @@ def demo(
 
 app.command()(run)
 app.command()(serving.serve)
+app.command()(view)
 
 
 @app.command()

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 import geostreamz as gs
-from geostreamz.cli import logs, serving
+from geostreamz.cli import logs, replaying, serving
 from geostreamz.cli.jobs import Job, check_together, with_states
+from geostreamz.cli.processes.standby import claim, stand_by
+from geostreamz.cli.processes.supervising import SupervisedService, supervise
 from geostreamz.cli.running import Signals, run_here
-from geostreamz.cli.standby import claim, stand_by
-from geostreamz.cli.supervising import SupervisedService, supervise
 from geostreamz.events.batch import BATCH_ROWS
 
 BatchRows = Annotated[int, typer.Option(min=1, help="The most rows that an input hands on at once.")]
@@ -35,6 +35,11 @@ def run(
     every: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Run again at this interval, such as 1h.")
     ] = None,
+    replay: replaying.Sources = None,
+    out: replaying.Folder = None,
+    start: replaying.Start = None,
+    end: replaying.End = None,
+    calls: replaying.Calls = False,
     log_level: logs.LevelOption = logs.LogLevel.info,
     api: serving.Address = None,
     folder: serving.Folder = serving.DEFAULT_FOLDER,
@@ -46,6 +51,13 @@ def run(
     chosen = workers or scheduler or once
     cluster = gs.Cluster(workers=workers, scheduler=scheduler, policy="once" if once else "follow") if chosen else None
     starting = {"send": send, "cluster": cluster, "every": every}
+    if replay or out or start or end or calls:
+        clashing = {"--send": send, "--state": state, "--standby": standby, "--every": every, "--api": api}
+        for option in (option for option, given in clashing.items() if given):
+            raise gs.Error(f"{option} does not go with --replay, which sends nothing and keeps no state.")
+        with replaying.service_for(files, replay, out, (start, end), calls=calls, batch_rows=batch_rows) as service:
+            check_together([service], stats)
+            raise typer.Exit(run_here(service, stats, starting, Signals()))
     jobs = [Job(file, {"batch_rows": batch_rows}, starting) for file in files]
     services = [job.load() for job in jobs]
     if len(services) == 1:

@@ -5,7 +5,7 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -14,7 +14,8 @@ import typer
 import geostreamz as gs
 from geostreamz.cli import logs, terminal
 from geostreamz.connectors.net.listeners import ListenerOptions
-from geostreamz.server.serving import FOLDER, PORT, TOKEN_VARIABLE, Server, listening_on
+from geostreamz.server.api.requests import Access
+from geostreamz.server.serving import FOLDER, PORT, TOKEN_VARIABLE, Server, lesser_tokens, listening_on
 from geostreamz.server.state.child_service import ChildService
 from geostreamz.server.state.server_state import ServerState
 from geostreamz.server.state.store import hidden_folder
@@ -34,6 +35,7 @@ class Endpoint(NamedTuple):
     listening: ListenerOptions
     port: int
     folder: Path
+    lesser_tokens: Mapping[Access, str]
 
 
 def serve(
@@ -57,11 +59,17 @@ def endpoint(address: str | None, folder: Path, cert: Path | None, key: Path | N
     """Check the options of the API, if there is to be one. This takes no port."""
     if address is None:
         return None
+    host, port = host_and_port("--api", address)
+    listening = listening_on(host, None, {"cert": cert, "key": key} if cert or key else None)
+    return Endpoint(listening, port, folder.resolve(), lesser_tokens(listening, {}))
+
+
+def host_and_port(option: str, address: str) -> tuple[str, int]:
+    """Read HOST:PORT. The host is this machine unless it is given."""
     host, _, port = address.rpartition(":")
     if not (port.isdecimal() and int(port) < 65_536):
-        raise gs.Error(f"--api should be HOST:PORT, such as 127.0.0.1:{PORT}, not {address!r}.")
-    tls = {"cert": cert, "key": key} if cert or key else None
-    return Endpoint(listening_on(host.strip("[]") or "127.0.0.1", None, tls), int(port), folder.resolve())
+        raise gs.Error(f"{option} should be HOST:PORT, such as 127.0.0.1:{PORT}, not {address!r}.")
+    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 @contextlib.contextmanager
@@ -72,7 +80,7 @@ def managed(
     if at is None:
         yield None
         return
-    with Server(ServerState(at.folder, lambda: own, children), at.listening, at.port) as server:
+    with Server(ServerState(at.folder, lambda: own, children), at.listening, at.port, at.lesser_tokens) as server:
         token_file = hidden_folder(at.folder) / "token"
         token_file.unlink(missing_ok=True)  # an earlier server's
 

@@ -6,7 +6,6 @@ import html
 import re
 import smtplib
 import time
-from collections import deque
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from email.message import EmailMessage
@@ -18,16 +17,16 @@ from typing import Annotated, Literal, Self
 from pydantic import Field as Bounds
 from pydantic import PositiveInt, SecretStr, model_validator
 
+from geostreamz.connectors.base.messaging import SendCeiling, field_lines
 from geostreamz.connectors.net.listeners import Host, Port, host_name, is_loopback, port_number
 from geostreamz.connectors.net.tls import TlsOption, client_context
-from geostreamz.contracts.durations import Duration, write_duration
+from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.contracts.python_objects import Names
 from geostreamz.contracts.secrets import revealed
 from geostreamz.contracts.templates import Template
 from geostreamz.events.batch import Batch
-from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.locations import VARIABLE, expand_variables
@@ -131,9 +130,7 @@ class Email(Sender):
         """Return each event's text."""
         if self.body is not None:
             return list(Template(self.body).fill(batch, html.escape if self.html else None, empty="").to_pylist())
-        fields = batch.definition.fields
-        columns = [as_text(batch[name], field).fill_null("").to_pylist() for name, field in fields.items()]
-        return ["\n".join(map("{}: {}".format, fields, row)) for row in zip(*columns, strict=True)]
+        return field_lines(batch)
 
 
 def _check_address(option: str, address: str) -> None:
@@ -157,7 +154,7 @@ class EmailWriter(Writer):
                 "security: with 'none', the password would cross the network as it is. Use 'starttls' or 'tls'."
             )
         self._server: smtplib.SMTP | None = None
-        self._sent: deque[float] = deque()
+        self._ceiling = SendCeiling(output.at_most, output.per, "mails", context.notify)
         self._used = 0.0
 
     def connect(self) -> None:
@@ -205,24 +202,18 @@ class EmailWriter(Writer):
                 server.quit()
 
     def _send(self, event: Batch) -> None:
-        output, now = self._output, time.monotonic()
-        while self._sent and now - self._sent[0] > output.per.total_seconds():
-            self._sent.popleft()
-        ceiling = f"the ceiling of {output.at_most} mails in {write_duration(output.per)} is reached"
-        if len(self._sent) >= output.at_most:
-            self._notify(f"{ceiling}, so events are rejected. Set 'at_most', or put a throttle step before it.")
-            raise Error(f"not sent: {ceiling}.")
+        output, is_last = self._output, self._ceiling.admit()
         recipients = {option: output.recipients(event, given)[0] for option, given in self._addresses.items() if given}
         for option, addresses in recipients.items():
             for address in addresses or [""] * (option == "to"):
                 _check_address(option, address)
-        last = f"\n\nWith this mail, {ceiling}. Further events may not be mailed."
-        mail = self._mail(event, recipients, last if len(self._sent) + 1 == output.at_most else "")
+        last = f"\n\nWith this mail, {self._ceiling.reached}. Further events may not be mailed."
+        mail = self._mail(event, recipients, last if is_last else "")
         if self._server is None:
             self.connect()
         self._deliver(mail, list(dict.fromkeys(chain(*recipients.values()))))
         self._used = time.monotonic()
-        self._sent.append(self._used)
+        self._ceiling.count()
 
     def _mail(self, event: Batch, recipients: Mapping[str, list[str]], postscript: str) -> EmailMessage:
         mail, output = EmailMessage(_POLICY), self._output

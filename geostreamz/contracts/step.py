@@ -190,6 +190,10 @@ class Operator(ABC):
         """Return a row of the main port for each thing that is open now, such as a visit. It changes nothing."""
         return None
 
+    def lately_closed(self) -> Batch | None:
+        """Return a row of the main port for each thing that has closed, and that people can still act on."""
+        return None
+
     def snapshot(self, keys: Keys = None) -> Snapshot:
         """Return the state, timers included, of these keys or of all. It leaves the state as it is."""
         return {}

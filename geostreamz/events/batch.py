@@ -74,6 +74,13 @@ class Batch:
         return cls(definition, data, stamps, int(stamps[CLOCK].max(initial=NO_TIME)))
 
     @classmethod
+    def of_rows(cls, definition: Definition, data: pa.RecordBatch) -> "Batch":
+        """Return stored rows, each as if it had come at its own time."""
+        stamps = np.zeros((5, data.num_rows), np.int64)
+        stamps[[TIME, RECEIVED, CLOCK]] = as_microseconds(data.column(definition.time)) if definition.time else NO_TIME
+        return cls(definition, data, stamps, int(stamps[CLOCK].max(initial=NO_TIME)))
+
+    @classmethod
     def concat(cls, batches: Sequence["Batch"]) -> "Batch":
         """Join one or more batches of one definition, end to end."""
         filled = [batch for batch in batches if len(batch)] or [batches[0]]

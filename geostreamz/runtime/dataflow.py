@@ -1,6 +1,7 @@
 """The sources, tasks and graph that carry out a plan."""
 
 import asyncio
+import time
 from collections.abc import Callable, Container, Coroutine, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,6 +12,7 @@ import pyarrow as pa
 from geostreamz.contracts.description import upstream_of
 from geostreamz.events.batch import Batch
 from geostreamz.messages import Error, suggest
+from geostreamz.resources.actions import ACTIONS, Action, ActionResource
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Plan, described
 from geostreamz.runtime.scheduler import Source, SourceScheduler
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from geostreamz.runtime.graph import Graph
 
 _Result = TypeVar("_Result")
+_LOOK_SECONDS = 0.002
 PATIENCE_SECONDS = 3.0
 """How long a slow branch is waited for before the user is told, or before an output that is stuck is left."""
 
@@ -188,10 +191,21 @@ class Dataflow:
                 for rows in deferred.fitted_to(task.node, task.meter):
                     self.scheduler_of(name).resend(rows)
 
-    async def current(self, name: str) -> Batch:
-        """Return what a step holds open."""
+    async def current(self, name: str, closed_too: bool) -> Batch:
+        """Return what a step holds open, and perhaps what has closed lately."""
         step = self.tasks.steps[name]
-        return await self.in_thread_of(name, step.current) if step.needs_thread and step.has_state else step.current()
+        look = partial(step.current, closed_too)
+        return await self.in_thread_of(name, look) if step.needs_thread and step.has_state else look()
+
+    async def act(self, name: str, action: Action) -> None:
+        """Give an incident step an action, and wait a little for it to be done. It is stored first."""
+        if (step := self.tasks.steps[name]).finished or step.broken:
+            raise Error(f"the step {name} has {'failed' if step.broken else 'ended'}, so its incidents cannot change.")
+        held, until = step.versions[ACTIONS], time.monotonic() + PATIENCE_SECONDS
+        assert isinstance(held.resource, ActionResource)
+        held.resource.offer(action)
+        while held.in_force.value is not action and time.monotonic() < until:
+            await asyncio.sleep(_LOOK_SECONDS)
 
     def close_sources(self) -> None:
         """Make no more ticks, and have steps stop waiting."""

@@ -1,5 +1,7 @@
 """Read a service that runs elsewhere, through its management API."""
 
+import contextlib
+import json
 import os
 import ssl
 from collections.abc import Callable, Mapping
@@ -8,21 +10,27 @@ from typing import Any, NamedTuple, Self, TypeVar
 from urllib.parse import quote
 
 import aiohttp
+import numpy as np
 import pandas as pd
 from pydantic import SecretStr
 
+from geostreamz.connectors.history.history import HistoryQueries
 from geostreamz.connectors.http.client import RequestError, json_of, new_session, request, web_url
 from geostreamz.connectors.net.listeners import is_loopback
 from geostreamz.connectors.net.tls import Tls
 from geostreamz.contracts.description import Kind, Link
-from geostreamz.events.batch import Batch
+from geostreamz.contracts.durations import DurationLike, MomentLike, parse_duration, parse_moment, write_duration
+from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.definition import Definition
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.locations import Location
 from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import Error, notify, suggest
+from geostreamz.resources.actions import Action
 from geostreamz.server import wire
-from geostreamz.server.serving import TOKEN_VARIABLE
+from geostreamz.server.serving import LESSER_TOKEN_VARIABLES, TOKEN_VARIABLE
 from geostreamz.server.state.newest_rows import RowsSince
+from geostreamz.service.alerts import AlertMethods, alerts_frame
 from geostreamz.service.inspect.reports import frame_of, links_frame
 
 _Read = TypeVar("_Read")
@@ -67,17 +75,21 @@ class Overview(NamedTuple):
     """The collection of each geofence step that has one."""
     is_finite: bool
     """Whether all its inputs come to an end."""
+    histories: list[str]
+    """The outputs that `RemoteService.history` takes."""
+    may_work_alerts: bool
+    """Whether the token may."""
 
 
-class RemoteService:
-    """A handle that reads, and changes nothing. Each call is a request, and may raise `RemoteService.Unreachable`.
+class RemoteService(AlertMethods):
+    """A handle that reads, and works alerts. Each call is a request, and may raise `RemoteService.Unreachable`.
 
     Parameters
     ----------
     url
         The API's address, such as ``http://127.0.0.1:8610``.
     token
-        Its token. ``GEOSTREAMZ_API_TOKEN`` unless set.
+        Its token. Unless set, ``GEOSTREAMZ_API_TOKEN``, ``GEOSTREAMZ_ALERTS_TOKEN`` or ``GEOSTREAMZ_READ_TOKEN``.
     service
         The service's name, if the server has several.
     ca
@@ -86,7 +98,7 @@ class RemoteService:
 
     Unreachable = UnreachableError
     NOTHING = Overview(
-        "new", None, {}, frame_of({}), links_frame({}, {}), [], [], pd.DataFrame(), [], {}, [], {}, is_finite=False
+        "new", None, {}, frame_of({}), links_frame({}, {}), [], [], pd.DataFrame(), [], {}, [], {}, False, [], False
     )
     """The overview of a service of which nothing is known."""
 
@@ -102,7 +114,8 @@ class RemoteService:
         if self._url.user or self._url.password or self._url.query_string:
             raise Error("the URL should have no login and no query. Give the token by itself.")
         self.host = str(self._url.host_port_subcomponent)
-        token = os.environ.get(TOKEN_VARIABLE) if token is None else token
+        variables = (TOKEN_VARIABLE, *LESSER_TOKEN_VARIABLES.values())
+        token = next(filter(None, map(os.environ.get, variables)), None) if token is None else token
         if not (isinstance(token, str) and token.strip()):
             raise Error(f"the API needs its token. Give it, or set {TOKEN_VARIABLE}.")
         self._token = SecretStr(token.strip())
@@ -130,9 +143,15 @@ class RemoteService:
 
     def held(self, step: str) -> Batch:
         """Return what a step holds open, such as its visits or its incidents."""
-        rows = self._arrow(wire.read_news, "held", step).rows
-        assert rows is not None
-        return rows
+        return self._rows("held", step)
+
+    def alerts(self, *, last: int | None = None) -> pd.DataFrame:
+        """As `Service.alerts`."""
+        return alerts_frame(self._rows("alerts", arrow="true", last=last))
+
+    def history(self, output: str) -> "RemoteHistory":
+        """Return the history that an output writes, which has `at` and `between`."""
+        return RemoteHistory(self, output)
 
     def rejects(self, *, last: int = 100, with_time: bool = False) -> pd.DataFrame:
         """Return each element's newest rejects."""
@@ -159,6 +178,20 @@ class RemoteService:
     def __repr__(self) -> str:
         return f"<geostreamz service {self.name or ''} at {self.host}>"
 
+    def _work(self, action: Action) -> None:
+        if action.acknowledges:
+            verb, body = "acknowledge", {"by": action.assignee}
+        else:
+            verb, body = ("annotate", {}) if action.assignee is None else ("assign", {"to": action.assignee})
+        path = "alerts", action.incident, verb
+        self._of_service(lambda _: None, path, {}, _SECONDS_FOR_ROWS, body | {"note": action.note})
+
+    def _rows(self, *path: str, **query: object) -> Batch:
+        given = {name: str(value) for name, value in query.items() if value is not None}
+        rows = self._arrow(wire.read_news, *path, **given).rows
+        assert rows is not None
+        return rows
+
     async def _open(self, context: ssl.SSLContext | bool) -> aiohttp.ClientSession:
         return await self._background.exits.enter_async_context(new_session(2, context))
 
@@ -169,12 +202,17 @@ class RemoteService:
         return self._of_service(lambda answer: read(answer.body), path, query, _SECONDS_FOR_ROWS)
 
     def _of_service(
-        self, read: Callable[[Any], _Read], path: tuple[str, ...], query: dict[str, str], seconds: float
+        self,
+        read: Callable[[Any], _Read],
+        path: tuple[str, ...],
+        query: dict[str, str],
+        seconds: float,
+        body: Any = None,
     ) -> _Read:
         try:
             self.name = self.name or self._only_service()
             try:
-                return read(self._get(("services", self.name, *path), query, seconds))
+                return read(self._ask(("services", self.name, *path), query, seconds, body))
             except RequestError as error:
                 if error.status in (404, 503):
                     self._explain(self.name)
@@ -182,24 +220,24 @@ class RemoteService:
         except RequestError as error:
             if error.status == 401:
                 raise Error(f"{self.host} refuses the token.") from None
-            raise (UnreachableError if error.passing else Error)(str(error)) from None
+            raise (UnreachableError if error.passing else Error)(_reason(error)) from None
         except Error:
             raise
         except (ValueError, LookupError, TypeError, AttributeError, OSError):
             raise Error(f"{self.host} does not answer as this version of geostreamz does. Check the URL.") from None
 
-    def _get(self, path: tuple[str, ...], query: dict[str, str], seconds: float) -> Any:
+    def _ask(self, path: tuple[str, ...], query: dict[str, str], seconds: float, body: Any = None) -> Any:
         if self._background.loop.is_closed():
             raise Error("this handle is closed.")
         url = self._url.with_path(
             "/".join([self._url.raw_path.rstrip("/"), *(quote(part, safe="") for part in path)]), encoded=True
         ).with_query(query)
         headers = {"Authorization": f"Bearer {self._token.get_secret_value()}"}
-        asking = partial(request, self._session, "GET", url, seconds=seconds, most_bytes=_MOST_BYTES, headers=headers)
-        return self._background.run(asking)
+        asking = partial(request, self._session, "POST" if body else "GET", url, seconds=seconds, headers=headers)
+        return self._background.run(partial(asking, most_bytes=_MOST_BYTES, json=body))
 
     def _services(self) -> dict[str, Any]:
-        return {summary["name"]: summary for summary in json_of(self._get(("services",), {}, _SECONDS), self._url)}
+        return {summary["name"]: summary for summary in json_of(self._ask(("services",), {}, _SECONDS), self._url)}
 
     def _only_service(self) -> str:
         if len(names := list(self._services())) != 1:
@@ -211,6 +249,46 @@ class RemoteService:
             raise Error(f"{self.host} has no service {name!r}. {suggest(name, known)}")
         if (status := known[name]["status"]) in ("starting", "restarting") or known[name]["error"]:
             raise UnreachableError(f"the status of {name} is {status}. {known[name]['error'] or ''}".strip())
+
+
+class RemoteHistory(HistoryQueries):
+    """A history on a server. `between` takes one track, and a box for an area."""
+
+    def __init__(self, service: RemoteService, output: str) -> None:
+        self._service, self._path = service, ("histories", output)
+
+    @property
+    def definition(self) -> Definition:
+        """The definition of its rows."""
+        return self.batch_between("1970-01-01", "1970-01-01").definition
+
+    def batch_at(self, time: MomentLike, *, max_age: DurationLike | None = None) -> Batch:
+        age = None if max_age is None else write_duration(parse_duration(max_age))
+        return self._service._rows(*self._path, "at", time=parse_moment(time).isoformat(), max_age=age, arrow=True)
+
+    def batch_between(
+        self, start: MomentLike | None = None, end: MomentLike | None = None, *, track: Any = None, within: Any = None
+    ) -> Batch:
+        if isinstance(track, list | tuple | set) or not isinstance(within, list | tuple | None):
+            raise Error("through the API, track is one id, and within is a box: (west, south, east, north).")
+        start, end = (None if time is None else parse_moment(time).isoformat() for time in (start, end))
+        box = within and ",".join(map(str, within))
+        return self._service._rows(*self._path, "between", start=start, end=end, track=track, within=box, arrow=True)
+
+    def batch_of_firsts(self, field: str, most: int) -> Batch:
+        """As `History.batch_of_firsts`."""
+        return self._service._rows(*self._path, "firsts", field=field, most=most, arrow=True)
+
+    def activity(self, bins: int = 200) -> tuple[int, int, Integers]:
+        """As `History.activity`."""
+        answer = self._service._json(dict, *self._path, "activity", bins=str(bins))
+        return answer["first"], answer["last"], np.array(answer["counts"])
+
+
+def _reason(error: RequestError) -> str:
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        return str(json.loads(error.body)["error"])
+    return str(error)
 
 
 def _overview(plain: Any) -> Overview:

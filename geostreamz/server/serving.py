@@ -4,6 +4,7 @@ import atexit
 import os
 import secrets
 import socket
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -15,6 +16,7 @@ from geostreamz.locations import Location
 from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import Error, about, notify
 from geostreamz.server.api.application import application
+from geostreamz.server.api.requests import Access
 from geostreamz.server.state.server_state import ServerState
 from geostreamz.service.deployment import Deployment
 from geostreamz.service.service import Service
@@ -22,6 +24,7 @@ from geostreamz.service.service import Service
 FOLDER = "geostreamz-server"
 PORT = 8610
 TOKEN_VARIABLE = "GEOSTREAMZ_API_TOKEN"
+LESSER_TOKEN_VARIABLES = {Access.alerts: "GEOSTREAMZ_ALERTS_TOKEN", Access.read: "GEOSTREAMZ_READ_TOKEN"}
 
 
 class Server:
@@ -30,8 +33,9 @@ class Server:
     newest: ClassVar["Server | None"] = None
     """The one that `serve` made last, until it is closed."""
 
-    def __init__(self, state: ServerState, listening: ListenerOptions, port: int) -> None:
-        """The state is the server's to close, also if this fails."""
+    def __init__(self, state: ServerState, listening: ListenerOptions, port: int, lesser: Mapping[Access, str]) -> None:
+        """The state is the server's to close, also if this fails. `lesser` has the tokens that may do less."""
+        self.lesser_tokens = lesser
         try:
             self._bind(state, listening, port)
         except BaseException:
@@ -57,7 +61,8 @@ class Server:
         background.exits.enter_context(listener)
 
         async def listen() -> None:
-            made = application(state, secret, background.exits)
+            lesser = {access: token.encode() for access, token in self.lesser_tokens.items()}
+            made = application(state, {**lesser, Access.manage: secret}, background.exits)
             await serve_application(made, listener, context, background.exits, lambda text: notify(f"the API: {text}"))
 
         self._listen = partial(background.run, listen)
@@ -103,33 +108,49 @@ def listening_on(host: str, token: str | None, tls: Any) -> ListenerOptions:
     return listening
 
 
+def lesser_tokens(listening: ListenerOptions, given: Mapping[Access, str | None]) -> dict[Access, str]:
+    """Return the token that may only read, and the one that may also work alerts: those given, or the environment's."""
+    tokens, taken = {}, {listening.secret()}
+    for access, variable in LESSER_TOKEN_VARIABLES.items():
+        if (token := os.environ.get(variable) if given.get(access) is None else given[access]) is not None:
+            if not (token := token.strip()) or token.encode() in taken:
+                raise Error(f"the {access.name} token is empty, or the same as another. Give it a text of its own.")
+            tokens[access] = token
+            taken.add(token.encode())
+    return tokens
+
+
 def serve(
     folder: str | os.PathLike[str] = FOLDER,
     *,
     host: str = "127.0.0.1",
     port: int = PORT,
     token: str | None = None,
+    read_token: str | None = None,
+    alerts_token: str | None = None,
     tls: Tls | dict[str, Any] | None = None,
 ) -> Server:
     """Serve the management API in the background, for this program's services and those that are sent to it.
 
     `folder` keeps what is sent, and holds the only files that it can reach. With `port` 0, a free one
     is taken. Calling this again replaces the server; with the same folder, its services and its token stay.
+    `read_token` may only read, and `alerts_token` may also work alerts. Neither exists unless it is given.
     """
     old, place = Server.newest, Location.of(folder).path.resolve()
     same = old if old and old.state.folder == place else None
     if token is None and same and TOKEN_VARIABLE not in os.environ:
         token = same.token
     listening = listening_on(host, token, tls)
+    lesser = lesser_tokens(listening, {Access.read: read_token, Access.alerts: alerts_token})
     if same:
         same._let_go()
-        server = Server(same.state, listening, port)
+        server = Server(same.state, listening, port, lesser)
         server._listen()
     else:
         state = ServerState(place, _services_here)  # first, so that a folder in use does not cost the old server
         if old:
             old.close()
-        server = Server(state, listening, port)
+        server = Server(state, listening, port, lesser)
         server.open()
     Server.newest = server
     return server

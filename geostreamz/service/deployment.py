@@ -177,15 +177,15 @@ class Deployment:
             raise Error(f"{node.name} has not run. Give its flow an output or a widget, and start the service.")
         return self.held(name)
 
-    def held(self, name: str) -> Batch:
-        """Return what the step of this name holds open."""
+    def held(self, name: str, *, closed_too: bool = False) -> Batch:
+        """Return what the step of this name holds open, and perhaps what has closed lately."""
         if (run := self.run) is None or name not in run.plan:
             raise Error(f"no step {name!r} has run. {suggest(name, run.plan if run else ())}")
         if run.plan[name].operator is None:
             raise holds_nothing(name)
         with contextlib.suppress(EndedError):
-            return run.call(run.dataflow.current, name, exclusive=False)
-        return run.dataflow.tasks.steps[name].current()
+            return run.call(run.dataflow.current, name, closed_too, exclusive=False)
+        return run.dataflow.tasks.steps[name].current(closed_too)
 
     def resets(self, request: StartRequest) -> list[str]:
         """Return what a start of this would say of the running steps whose state it discards."""

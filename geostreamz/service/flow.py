@@ -15,6 +15,8 @@ from geostreamz.formats.decode.chunks import Records
 from geostreamz.formats.to_frames import to_convertible_pandas
 from geostreamz.messages import Error, about
 from geostreamz.options import explains_calls
+from geostreamz.resources.actions import Action
+from geostreamz.service.alerts import AlertMethods, work
 from geostreamz.service.deployment import Deployment
 from geostreamz.service.inspect.preview import preview
 from geostreamz.service.model.building import build
@@ -36,7 +38,7 @@ class FlowOwner(Protocol):
     def _include(self, node: Node) -> None: ...
 
 
-class BaseFlow(StepMethods):
+class BaseFlow(StepMethods, AlertMethods):
     """The methods of `Flow`. The subclass stands beside `Service`, since each of the two gives the other."""
 
     def __init__(self, service: FlowOwner, outlets: tuple[Outlet, ...]) -> None:
@@ -153,6 +155,9 @@ class BaseFlow(StepMethods):
 
     def _repr_html_(self) -> str | None:
         return self._definition._repr_html_() if self._definition else None
+
+    def _work(self, action: Action) -> None:
+        work(self._service._deployment, action)
 
     def _add(self, model: type[steps.Step], arguments: Mapping[str, Any]) -> Self:
         step, ports = step_and_ports(model, arguments, BaseFlow)

@@ -25,7 +25,9 @@ from geostreamz.events.definition import Definition
 from geostreamz.locations import Location
 from geostreamz.loop_thread import EndedError, result_of
 from geostreamz.messages import Error, about, describe, suggest
+from geostreamz.resources.actions import Action
 from geostreamz.runtime.run import Run, StatePlace, Status
+from geostreamz.service.alerts import AlertMethods, alert_rows, alerts_frame, work
 from geostreamz.service.capacity.planning import plan_capacity
 from geostreamz.service.capacity.result import Capacity, Demand
 from geostreamz.service.deployment import Deployment, StartRequest
@@ -63,7 +65,7 @@ class Flow(BaseFlow):
         return self._service
 
 
-class Service:
+class Service(AlertMethods):
     """The description of a service, and the handle on whatever runs under its name.
 
     Making a `Service` begins a new description. What is running under that name goes on, until
@@ -433,6 +435,10 @@ class Service:
         """Return the rows of `Flow.current` as a batch, for whichever step ran under this name."""
         return self._deployment.held(step)
 
+    def alerts(self, *, last: int | None = None) -> pd.DataFrame:
+        """Return the incidents that are open or have ended lately. The newest that are not acknowledged come first."""
+        return alerts_frame(alert_rows(self._deployment, last))
+
     def links(self) -> pd.DataFrame:
         """Return each running link: its `source`, `port` and `target`, and the `rows` that it has carried."""
         run = self._deployment.run
@@ -488,6 +494,9 @@ class Service:
             for name, logical in self.description.items()
         ]
         return "\n".join([f"Service {self.name} ({self.status})", *lines])
+
+    def _work(self, action: Action) -> None:
+        work(self._deployment, action)
 
     def _state_place(self) -> StatePlace:
         if self._state is not None:

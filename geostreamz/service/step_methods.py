@@ -788,6 +788,7 @@ class StepMethods(ABC):
         key: str | Sequence[str] = (),
         open_hold: DurationLike | None = None,
         close_hold: DurationLike | None = None,
+        escalate_after: DurationLike | None = None,
         ongoing: bool = True,
         keep_source: bool = True,
         fences: Geofences | None = None,
@@ -819,6 +820,8 @@ class StepMethods(ABC):
             How long `open` must stay true before an incident starts.
         close_hold
             How long the closing condition must stay true before it ends.
+        escalate_after
+            An incident that nobody acknowledges in this time becomes urgent. The port ``escalated`` has those rows too.
         ongoing
             Whether to give an Ongoing event for each event between the start and the end.
         keep_source

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 
 from geostreamz.connectors.history.folder import REMOVED, HistoryFolder, opened
@@ -16,8 +17,9 @@ from geostreamz.connectors.history.output import FULL_ROWS
 from geostreamz.connectors.history.reading import newest_rows, rows_between
 from geostreamz.contracts.durations import DurationLike, MomentLike, microseconds, moment_microseconds, parse_duration
 from geostreamz.contracts.input import RangedInput
-from geostreamz.events.batch import AFTER_ALL, NO_TIME, TIME, Batch, Integers, as_microseconds
+from geostreamz.events.batch import AFTER_ALL, NO_TIME, Batch, Integers, as_microseconds
 from geostreamz.events.columns import flags
+from geostreamz.events.convert.dates import DAY
 from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
 from geostreamz.extras import needed
@@ -32,7 +34,34 @@ from geostreamz.messages import Error, about
 _SECONDS_IN_USE = 3_600  # a small part that was written since may be replaced while it is being read
 
 
-class History(RangedInput):
+class HistoryQueries:
+    """The questions that a history answers, here or on a server."""
+
+    def at(self, time: MomentLike, *, max_age: DurationLike | None = None) -> pd.DataFrame:
+        """Return each track's last event at or before a time, unless that is older than `max_age` or a removal."""
+        return _frame(self.batch_at(time, max_age=max_age))
+
+    def between(
+        self, start: MomentLike | None = None, end: MomentLike | None = None, *, track: Any = None, within: Any = None
+    ) -> pd.DataFrame:
+        """Return the events from `start` up to but not at `end`, in time order.
+
+        `track` is an id or a list of them. `within` is a shape or a box in longitude and latitude, or some fences.
+        """
+        return _frame(self.batch_between(start, end, track=track, within=within))
+
+    def batch_at(self, time: MomentLike, *, max_age: DurationLike | None = None) -> Batch:
+        """Do as `at`, and return a batch."""
+        raise NotImplementedError
+
+    def batch_between(
+        self, start: MomentLike | None = None, end: MomentLike | None = None, *, track: Any = None, within: Any = None
+    ) -> Batch:
+        """Do as `between`, and return a batch."""
+        raise NotImplementedError
+
+
+class History(RangedInput, HistoryQueries):
     """A history that a ``history`` output has written. It answers questions about the past, and replays it as an input.
 
     Each call sees the rows that are there at that moment, within `start` and `end`. Times with no zone are in UTC.
@@ -53,19 +82,6 @@ class History(RangedInput):
         """The definition of its rows."""
         return self._folder.definition
 
-    def at(self, time: MomentLike, *, max_age: DurationLike | None = None) -> pd.DataFrame:
-        """Return each track's last event at or before a time, unless that is older than `max_age` or a removal."""
-        return _frame(self.batch_at(time, max_age=max_age))
-
-    def between(
-        self, start: MomentLike | None = None, end: MomentLike | None = None, *, track: Any = None, within: Any = None
-    ) -> pd.DataFrame:
-        """Return the events from `start` up to but not at `end`, in time order.
-
-        `track` is an id or a list of them. `within` is a shape or a box in longitude and latitude, or some fences.
-        """
-        return _frame(self.batch_between(start, end, track=track, within=within))
-
     def sql(self, query: str, parameters: Any = None) -> pd.DataFrame:
         """Return DuckDB's answer to a query of the table ``events``. `parameters` are the values of its ``?`` marks."""
         duckdb, folder, (start, end) = needed("duckdb", "history"), self._folder, self.range
@@ -75,9 +91,9 @@ class History(RangedInput):
                 held.append(part.read(folder.definition))
             else:
                 paths.append(str(part.path).replace("[", "[[]").replace("*", "[*]").replace("?", "[?]"))
-        with duckdb.connect(config={"TimeZone": "UTC", "autoinstall_known_extensions": False}) as database:
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
             try:
-                database.execute("set enable_geoparquet_conversion = false")
+                database.execute("set TimeZone = 'UTC'; set enable_geoparquet_conversion = false")
                 database.register("newest_parts", pa.Table.from_batches(map(layout.stored, held)))
                 source = "select * from newest_parts"
                 if paths:
@@ -93,7 +109,6 @@ class History(RangedInput):
                 raise Error(f"sql: {error}") from None
 
     def batch_at(self, time: MomentLike, *, max_age: DurationLike | None = None) -> Batch:
-        """Do as `at`, and return a batch."""
         folder, (start, end), moment = self._folder, self.range, moment_microseconds(time)
         if not folder.definition.track_id:
             raise Error(f"the events of {self.path} have no track id. Ask for those between two times.")
@@ -155,6 +170,19 @@ class History(RangedInput):
                 counts += rows * np.diff((edges - low).clip(0, high + 1 - low)) / (high + 1 - low)
         return first, last, np.ceil(counts).astype(np.int64)
 
+    def batch_of_firsts(self, field: str, most: int) -> Batch:
+        """Return the first row with each value of a field, such as each incident's ``id``: the newest `most`."""
+        folder, (start, end), seen = self._folder, self.range, pa.array([], self.definition[field].arrow_type)
+        found: list[pa.RecordBatch] = []
+        for day in reversed(folder.days(start, end)):
+            own, seen = list[pa.RecordBatch](), seen[:0]
+            for rows in rows_between(folder, max(start, day * DAY), min(end, (day + 1) * DAY)):
+                rows = _firsts(rows.filter(pc.invert(pc.is_in(rows[field], seen))), field)
+                own, seen = [*own, rows], pa.concat_arrays([seen, rows[field]])
+            if sum(map(len, found := own + found)) >= most:
+                break
+        return _batch(folder.definition, [_firsts(_batch(folder.definition, found).data, field)[-most:]])
+
     @property
     def files(self) -> tuple[Path, ...]:
         folder = self._folder
@@ -188,7 +216,7 @@ class History(RangedInput):
             folder.days(start, end) or [0],
         )
         for rows in rows_between(folder, start, end, names=names):
-            day = int(as_microseconds(rows[0])[-1]) / 86_400e6
+            day = int(as_microseconds(rows[0])[-1]) / DAY
             rows = rows.filter(~flags(rows[REMOVED])) if REMOVED in names else rows
             columns = []
             for name, field in wanted.fields.items():
@@ -208,11 +236,11 @@ class History(RangedInput):
 
 
 def _batch(definition: Definition, parts: Iterable[pa.RecordBatch]) -> Batch:
-    data = pa.concat_batches([definition.no_rows, *parts])
-    times = as_microseconds(data[str(definition.time)])
-    stamps = np.zeros((5, len(data)), np.int64)
-    stamps[TIME : TIME + 3] = times
-    return Batch(definition, data, stamps, int(times.max(initial=NO_TIME)))
+    return Batch.of_rows(definition, pa.concat_batches([definition.no_rows, *parts]))
+
+
+def _firsts(rows: pa.RecordBatch, field: str) -> pa.RecordBatch:
+    return rows.take(pc.index_in(pc.unique(rows[field]), rows[field]))
 
 
 def _frame(rows: Batch) -> pd.DataFrame:

@@ -41,7 +41,7 @@ class RequestError(LinkError):
         super().__init__(message, passing=passing, wait=wait)
         self.status = status
         self.body = b""
-        """The start of the answer, if it is a 404 in JSON, which may say what is missing. It is not for showing."""
+        """The start of the answer, if it is a refusal in JSON, which may say why. It may hold a secret."""
 
 
 class TooLargeError(RequestError):
@@ -139,7 +139,7 @@ async def _exchange(
                 refusal = RequestError(
                     message, passing=reply.status in PASSING_STATUSES, status=reply.status, wait=_retry_after(wait)
                 )
-                if reply.status == 404 and reply.content_type.endswith("json"):
+                if reply.status in (400, 403, 404, 409) and reply.content_type.endswith("json"):
                     while len(refusal.body) < _BYTES_OF_A_REFUSAL and (block := await reply.content.readany()):
                         refusal.body += block
                 raise refusal

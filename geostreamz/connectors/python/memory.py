@@ -81,3 +81,10 @@ class Memory(Output):
     def to_arrow(self) -> pa.Table:
         """Return the events so far as an Arrow table. A geometry field is GeoArrow's WKB, with its CRS."""
         return to_arrow(*rows) if (rows := self._rows.read()) else pa.table({})
+
+
+def rows_in(memory: Memory) -> Batch:
+    """Return the events of an output that has run, stamped with their own times."""
+    rows = memory._rows.read()
+    assert rows is not None
+    return Batch.of_rows(rows[1], pa.concat_batches([rows[1].no_rows, *rows[0].to_batches()]))

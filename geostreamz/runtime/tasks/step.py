@@ -124,12 +124,12 @@ class StepTask:
         """Whether an edit has anything to carry over or to reset."""
         return bool(self.operator.key) and not self.finished and not self.broken
 
-    def current(self) -> Batch:
-        """Return what the step holds open. Call it between two ticks."""
-        rows = self._local_operator().current(self.clock)
-        if rows is None:
+    def current(self, closed_too: bool = False) -> Batch:
+        """Return what the step holds open, and perhaps what has closed lately. Call it between two ticks."""
+        operator = self._local_operator()
+        if (rows := operator.current(self.clock)) is None:
             raise holds_nothing(self.node.name)
-        return rows
+        return Batch.concat([closed, rows]) if closed_too and (closed := operator.lately_closed()) else rows
 
     def recover(self, saved: Mapping[str, Any], logged: Sequence[Entry], *, reset: bool) -> None:
         """Go on from a checkpoint. With `reset`, take only the versions of its resources."""

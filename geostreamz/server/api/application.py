@@ -3,7 +3,7 @@
 import asyncio
 import hmac
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, nullcontext
 from functools import partial
@@ -16,23 +16,24 @@ from geostreamz.connectors.http.charsets import in_utf8
 from geostreamz.connectors.http.request_bodies import RETRY_LATER, RefusalError, body_of
 from geostreamz.messages import Error, describe
 from geostreamz.server.api.generators import message_in_xml
-from geostreamz.server.api.requests import JSON, XML, Request, Response, Route
-from geostreamz.server.api.routes import ROUTES, SAS
+from geostreamz.server.api.requests import JSON, XML, Access, Request, Response, Route
+from geostreamz.server.api.routes import PAST, ROUTES, SAS
 from geostreamz.server.state.server_state import ServerState
 
 _log = logging.getLogger(__name__)
 _THREADS = 16
+_LIMITS = {Access.read: "read", Access.alerts: "read, and work alerts"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: RETRY_LATER}
 _PUBLIC = {route.path for route in ROUTES if route.public}
 
 
-def application(state: ServerState, token: bytes, exits: AsyncExitStack) -> web.Application:
+def application(state: ServerState, tokens: Mapping[Access, bytes], exits: AsyncExitStack) -> web.Application:
     """Return the API. Its threads end with `exits`."""
 
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            _admit(request, token)
+            _admit(request, tokens)
             return await handler(request)
         except web.HTTPMethodNotAllowed as error:
             allowed = error.headers["Allow"]
@@ -50,36 +51,46 @@ def application(state: ServerState, token: bytes, exits: AsyncExitStack) -> web.
     made = web.Application(middlewares=[guarded])
     # Each has threads of its own, so that slow starts and full queues keep no one from looking.
     pools = {pool: ThreadPoolExecutor(_THREADS, "geostreamz api") for pool in ("watch", "GET", "PUT", "POST", "DELETE")}
+    pools["past"] = ThreadPoolExecutor(2, "geostreamz api")  # few, since a query may keep a core from the service
     for pool in pools.values():
         exits.callback(pool.shutdown, wait=False, cancel_futures=True)
     for route in ROUTES:
-        pool = pools["watch" if route.path in ("/health", "/metrics") else route.method]
-        made.router.add_route(route.method, route.path, partial(_answer, state, route, pool))
+        pool = pools[
+            "watch" if route.path in ("/health", "/metrics") else "past" if PAST in route.path else route.method
+        ]
+        made.router.add_route(route.method, route.path, partial(_answer, state, route, pool, tokens))
     return made
 
 
-def _admit(request: web.Request, token: bytes) -> None:
+def _admit(request: web.Request, tokens: Mapping[Access, bytes]) -> Access | None:
     if "Origin" in request.headers:
         raise RefusalError(403, "web pages may not use this API.")
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    known = scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(errors="surrogateescape"), token)
-    if not known and request.path not in _PUBLIC:
+    sent = given.strip().encode(errors="surrogateescape") if scheme.lower() == "bearer" else b""
+    access = min((access for access, token in tokens.items() if hmac.compare_digest(sent, token)), default=None)
+    if not access and request.path not in _PUBLIC:
         raise RefusalError(401, "the token is missing or wrong. Send the header 'Authorization: Bearer TOKEN'.")
+    return access
 
 
-async def _answer(state: ServerState, route: Route, pool: ThreadPoolExecutor, request: web.Request) -> web.Response:
+async def _answer(
+    state: ServerState, route: Route, pool: ThreadPoolExecutor, tokens: Mapping[Access, bytes], request: web.Request
+) -> web.Response:
+    if (access := _admit(request, tokens)) and access < route.needs:
+        raise RefusalError(403, f"this token may only {_LIMITS[access]}.")
     query = route.read_query(request.query)
     async with body_of(request, route.most_bytes) if route.takes else nullcontext(b"") as body:
-        asked = route.answer, dict(request.match_info), query, in_utf8(body, request.charset), request.content_type
+        text = in_utf8(body, request.charset)
+        asked = route.answer, dict(request.match_info), query, text, request.content_type, access
         child = state.services.children.get(request.match_info["name"]) if route.path.startswith("/services/") else None
         answer = child.ask(route.method, _work, *asked) if child else pool.submit(_work, state, *asked)
-        content, status = await asyncio.wrap_future(answer)
-    return _response(content, status, route.gives, {})
+        content, status, media_type = await asyncio.wrap_future(answer)
+    return _response(content, status, media_type or route.gives, {})
 
 
-def _work(state: ServerState, answer: Callable[[Request], Response], *request: Any) -> tuple[bytes, int]:
+def _work(state: ServerState, answer: Callable[[Request], Response], *request: Any) -> Response:
     given = answer(Request(state, *request))
-    return given.encoded(), given.status
+    return given._replace(body=given.encoded())
 
 
 def _refusal(request: web.Request, status: int, text: str, headers: dict[str, str] | None = None) -> web.Response:

@@ -4,11 +4,11 @@ import json
 
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.server import wire
-from geostreamz.server.api.requests import Request, Response
+from geostreamz.server.api.requests import Access, Request, Response
 from geostreamz.server.state.names import look_up
 from geostreamz.server.state.newest_rows import RowsSince
 from geostreamz.service.inspect import reports
-from geostreamz.service.inspect.mapped import is_finite
+from geostreamz.service.inspect.mapped import histories_in, is_finite
 from geostreamz.steps import Geofence
 from geostreamz.steps.base.fences.options import FenceUse
 
@@ -43,6 +43,8 @@ def overview(request: Request) -> Response:
         ],
         "fenced": {name: labels[id(step.fences)] for name, step in marked.items() if id(step.fences) in labels},
         "is_finite": is_finite(description),
+        "histories": list(histories_in(description)),
+        "may_work_alerts": request.access in (Access.alerts, Access.manage),
     }
     return Response(json.dumps(content, default=lambda number: number.item()).encode())
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
@@ -11,6 +12,14 @@ from geostreamz.messages import Error, suggest
 from geostreamz.server.state.server_state import ServerState
 
 JSON, XML, YAML = "application/json", "application/xml", "application/yaml"
+
+
+class Access(IntEnum):
+    """The things that a token may do. Each takes in those before it."""
+
+    read = 1
+    alerts = 2
+    manage = 3
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,7 @@ class Request:
     query: Mapping[str, Any]
     body: bytes
     media_type: str
+    access: Access | None
 
     @property
     def name(self) -> str:
@@ -42,6 +52,8 @@ class Response(NamedTuple):
 
     body: Any
     status: int = 200
+    media_type: str | None = None
+    """Its route's unless set."""
 
     def encoded(self) -> bytes:
         """Return the body as it is sent."""
@@ -70,6 +82,12 @@ class Route:
     statuses: tuple[int, ...] = (200,)
     most_bytes: int = 1 << 20
     public: bool = False
+    works_alerts: bool = False
+
+    @property
+    def needs(self) -> Access:
+        """The least access that it takes. Only a GET is for readers."""
+        return Access.read if self.method == "GET" else Access.alerts if self.works_alerts else Access.manage
 
     def read_query(self, given: Mapping[str, str]) -> dict[str, Any]:
         """Return the parameters that are given, typed."""

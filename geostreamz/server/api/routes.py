@@ -8,14 +8,16 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt, TypeAdapter
 
 from geostreamz.connectors.net.budget import LONGEST_MESSAGE
+from geostreamz.server.api import alerts, monitoring, past
 from geostreamz.server.api import generators as generators
 from geostreamz.server.api import maps as maps
-from geostreamz.server.api import monitoring
 from geostreamz.server.api import services as services
 from geostreamz.server.api.requests import JSON, XML, YAML, Parameter, Request, Response, Route
 from geostreamz.server.wire import ARROW
 
 SAS = "/SASESP/eventGenerators"
+PAST = "/services/{name}/histories/{output}"
+_ALERT = "/services/{name}/alerts/{incident}"
 _MADE = (200, 201)
 _FENCE = "/services/{name}/geofences/{collection}/{fence}"
 _CATEGORY = {"category": Parameter(str, "The fence's category, where several share its name.")}
@@ -36,6 +38,22 @@ _REJECTS = {
     "element": Parameter(str, "Only this element's."),
     "last": Parameter(PositiveInt, "How many of each element's, 100 unless given."),
     "with_time": Parameter(bool, "Whether to add the time at which each was rejected."),
+}
+_ARROW = {"arrow": Parameter(bool, "Whether to answer in Arrow's stream format.")}
+_AT = {
+    "time": Parameter(str, "Such as 2020-06-30T14:05Z.", required=True),
+    "max_age": Parameter(str, "Leave out tracks that were silent for longer, such as 1h."),
+}
+_BETWEEN = {
+    "start": Parameter(str, "The first time."),
+    "end": Parameter(str, "The time to stop before."),
+    "track": Parameter(str, "Only this track's."),
+    "within": Parameter(str, "Only those in a box: WEST,SOUTH,EAST,NORTH."),
+}
+_FEW = Annotated[int, Field(gt=0, le=10_000)]
+_FIRSTS = {
+    "field": Parameter(str, "The field, such as id.", required=True),
+    "most": Parameter(_FEW, "How many of the newest.", required=True),
 }
 
 
@@ -90,6 +108,15 @@ ROUTES = (
     Route("GET", "/services/{name}/transitions/{flow}", maps.transitions, _AFTER, gives=ARROW),
     Route("GET", "/services/{name}/held/{step}", maps.held, gives=ARROW),
     Route("GET", "/services/{name}/shapes/{collection}", maps.shapes, gives=ARROW),
+    Route("GET", PAST + "/at", past.history_at, _AT | _ARROW),
+    Route("GET", PAST + "/between", past.history_between, _BETWEEN | _ARROW),
+    Route("GET", PAST + "/firsts", past.history_firsts, _FIRSTS | _ARROW),
+    Route("GET", PAST + "/activity", past.history_activity, {"bins": Parameter(_FEW, "200 unless given.")}),
+    Route("GET", "/services/{name}/alerts", alerts.list_alerts, {"last": Parameter(PositiveInt, "How many.")} | _ARROW),
+    *(
+        Route("POST", f"{_ALERT}/{answer.__name__}", answer, takes=(JSON,), needs_body=False, works_alerts=True)
+        for answer in (alerts.acknowledge, alerts.assign, alerts.annotate)
+    ),
     Route("GET", "/services/{name}/geofences", services.list_collections),
     Route("GET", "/services/{name}/geofences/{collection}", services.show_fences),
     Route("PUT", _FENCE, services.put_fence, _CATEGORY, takes=("application/geo+json",), statuses=_MADE),

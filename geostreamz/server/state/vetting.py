@@ -7,6 +7,7 @@ from typing import Any
 import shapely
 from pydantic import SecretStr
 
+from geostreamz.connectors.notify import Notify
 from geostreamz.connectors.sql.query import SqlQuery
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.locations import Location
@@ -47,6 +48,8 @@ def vet(value: Any) -> None:
                 raise Error("what is sent through the API cannot read environment variables, so it cannot hold '${'.")
         case Location() if value.bounds:
             _ = value.path
+        case Notify():
+            raise Error("a notify URL can reach the server's files and programs, so it cannot be sent through the API.")
         case SqlQuery():
             raise Error("a query can reach the server's files and logins, so it cannot be sent through the API.")
         case Options() if type(value).__module__.startswith("geostreamz."):

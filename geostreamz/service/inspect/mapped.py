@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from geostreamz import steps
+from geostreamz import outputs, steps
+from geostreamz.connectors.history.history import History
 from geostreamz.contracts.description import Description, Link, upstream_of
 from geostreamz.contracts.input import StoredInput
 from geostreamz.events.batch import Batch
@@ -61,3 +62,9 @@ def _same_events_upstream(description: Description, name: str) -> set[str]:
         return set()  # it follows tracks, so it drops late events and those with no track id
     sources = {link.name for link in description[name].links if not link.port}
     return sources.union(*(_same_events_upstream(description, source) for source in sources))
+
+
+def histories_in(description: Description) -> dict[str, History]:
+    """Return what each history output has written, or is going to."""
+    elements = {name: logical.element for name, logical in description.items()}
+    return {name: History(path=own.path) for name, own in elements.items() if isinstance(own, outputs.History)}

@@ -211,7 +211,7 @@ class TrackMemoryOperator(CustomPartitioning, ExpressionOperator):
         self.rules = (roll,) if self.expressions.readings else ()
         self.needs_time = self.measures_time = any(memory.span for memory in self.expressions.readings)
         self.drops_late = source.track_id in key  # the tracks that share another key have delays of their own
-        self.outputs, self.warnings = inner.outputs, inner.warnings
+        self.outputs, self.warnings, self.shortest_timer = inner.outputs, inner.warnings, inner.shortest_timer
         self.result_key = inner.result_key if isinstance(inner, CustomPartitioning) else ()
         self.reads |= inner.reads
         if inner.key not in ((), self.key):
@@ -282,6 +282,15 @@ class TrackMemoryOperator(CustomPartitioning, ExpressionOperator):
 
     def current(self, clock: int) -> Batch | None:
         return self._inner.current(clock)
+
+    def lately_closed(self) -> Batch | None:
+        return self._inner.lately_closed()
+
+    def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
+        self._inner.update(resource, version, clock, out)
+
+    def next_timer(self) -> int | None:
+        return self._inner.next_timer()
 
     def snapshot(self, keys: Keys = None) -> Snapshot:
         tables, slots = dict(super().snapshot(keys)), self.slots_of(keys)

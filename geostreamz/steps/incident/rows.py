@@ -101,6 +101,17 @@ class IncidentRows:
         return Batch(self.definition, pa.record_batch(arrays, schema=schema), events.stamps, events.end)
 
 
+def is_incident(definition: Definition) -> bool:
+    """Tell whether rows are those of an incident step, with the fields that say which incident and when."""
+    needed = ("id", "name", "status", "alertType", "trackId", "duration")
+    return definition.time == "timestamp" and all(name in definition for name in needed)
+
+
+def starts_of(rows: Batch) -> Integers:
+    """Return when the incident of each row began, to a millisecond."""
+    return np.where(rows.time == NO_TIME, NO_TIME, rows.time - rows["duration"].fill_null(0).to_numpy() * 1000)
+
+
 def _descriptions(incidents: Incidents, seconds: Integers) -> pa.Array:
     """Return texts such as "Ended after 60 s, since 2020-06-30T00:00:00Z.", or null where there is no start."""
     # Each distinct beginning and ending is written once. Taking them in turn is twice as fast as a join.

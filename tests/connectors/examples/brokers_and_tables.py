@@ -9,5 +9,6 @@ EXAMPLES = [
     gs.outputs.Kafka(topic="fixes", key="id", username="fleet", password="${KAFKA_PASSWORD}", **_KAFKA),
     gs.outputs.PostGIS(url="postgresql://fleet@localhost/gis", password="${PASSWORD}", table="now", mode="latest"),
     gs.outputs.GeoPackage("fleet.gpkg", layer="now", mode="latest", key="id"),
+    gs.outputs.History("fleet.history", keep_for="90d"),
     gs.outputs.File("log.csv", roll_every="1h", roll_size="100MB", keep=24, keep_for="7d"),
 ]

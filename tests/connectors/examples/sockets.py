@@ -10,5 +10,6 @@ EXAMPLES = [
     gs.outputs.WebSocket(port=8765, format="geojson", origins="*"),
     gs.outputs.Webhook("https://chat.example/${HOOK}", body={"text": "{id} is here"}, headers={"X-Key": "${KEY}"}),
     gs.outputs.Email(host="mail.example", sender="a@example.org", to="b@example.org", subject="{id}", at_most=5),
+    gs.outputs.Notify("${CHAT}", title="{id}", at_most=5),
     gs.outputs.StreamService(port=6180, shape="point"),
 ]

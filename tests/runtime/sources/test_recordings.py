@@ -6,7 +6,7 @@ import shapely
 
 import geostreamz as gs
 from tests.runtime.restarts import INTAKES, Flaky, stop_after
-from tests.scenes import FIX, OUTSIDE, boxes, counts, fix, story
+from tests.scenes import FIX, OUTSIDE, boxes, counts, fix, result, story
 
 
 def outputs(flow, fences):
@@ -142,3 +142,40 @@ def test_recording_spoils_nothing(service, folder):
     ]:
         with pytest.raises(gs.Error, match=words):
             gs.Service(service.name).input(source)
+
+
+def record_days(service, wall_clock, fences, **options):
+    """Record an event a day for eight days, with a fence added after the second, and return the clock at each."""
+    flow = service.input(gs.inputs.Push(record="tape", **options), FIX, name="feed")
+    flow.geofence(fences).output(gs.outputs.Memory(last=9))
+    clocks = []
+    flow.watch(lambda batch: clocks.extend(pd.to_datetime(batch.clock, unit="us", utc=True)))
+    service.start()
+    for day in range(8):
+        service.push("feed", fix(day, 2.5, id=str(day), n=day))
+        service.flush()
+        if day == 1:
+            fences.add("B", shapely.box(2, 0, 3, 1))
+        fences.add(f"far {day}", shapely.box(50, 0, 51, 1))  # so that each day is written at once
+        wall_clock(86_400)
+        service.flush()
+    service.stop()
+    return clocks
+
+
+def entered(source):
+    service = gs.Service("a part")
+    return result(service.input(source).geofence(boxes(A=0)))["n"].tolist()
+
+
+def test_a_range_is_replayed_with_the_fences_of_its_time(service, folder, wall_clock):
+    clocks = record_days(service, wall_clock, boxes(A=0))
+    assert entered(gs.inputs.Recording("tape", start=clocks[3], end=clocks[5])) == [3, 4]
+
+
+def test_a_recording_keeps_only_its_last_days_and_their_fences(service, folder, wall_clock):
+    fences = boxes(A=0)
+    record_days(service, wall_clock, fences, record_for="2d")
+    replay = gs.Service("what is left")
+    kept = result(replay.input(gs.inputs.Recording("tape")).geofence(fences))["n"].tolist()
+    assert kept in ([4, 5, 6, 7], [5, 6, 7], [6, 7])

@@ -18,4 +18,6 @@ EXAMPLES = [
     Incident("enter()", close="exit()", fences=FENCES, expire_after="6s"),
     Incident("x > previous(x)", key="n", close_hold="4s", expire_after="9s"),
     Incident("n > 0", kind="point_in_time"),
+    Incident("n > 0", kind="point_in_time", escalate_after="3s"),
+    Incident("x >= previous(x)", escalate_after="2s", expire_after="6s"),
 ]

@@ -96,7 +96,10 @@ class Header(Panel):
 
     def snapshot(self) -> Snapshot:
         shown = self._service
-        place = "a streamz pipeline" if isinstance(shown, Pipeline) else f"{shown.place} · read-only"
+        place = "a streamz pipeline"
+        if not isinstance(shown, Pipeline):
+            works = shown.may_work_alerts and any(element.type == "incident" for element in shown.started.values())
+            place = f"{shown.place} · read-only{', but for alerts' * works}"
         return Snapshot(_header(shown, shown.status, shown.stats()) | {"place": place, "replays": False, "speed": None})
 
 

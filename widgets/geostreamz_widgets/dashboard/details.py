@@ -1,4 +1,4 @@
-"""The tabs of a Dashboard: the flow graph, counts, latest events, rejects, health, workers and notices."""
+"""The tabs of a Dashboard: the flow graph, counts, alerts, latest events, rejects, health, workers and notices."""
 
 import time
 from collections.abc import Callable
@@ -7,8 +7,10 @@ from typing import Any
 import pandas as pd
 
 from geostreamz.extension import AnyService, Description, Pipeline
+from geostreamz_widgets.dashboard.alerts import AlertList
 from geostreamz_widgets.dashboard.flow_rates import FlowRates, is_streamz_node
 from geostreamz_widgets.map.data.remote import RemoteCache
+from geostreamz_widgets.map.live_map import LiveMap
 from geostreamz_widgets.shared import assets, texts
 from geostreamz_widgets.shared.panel import Panel, Snapshot
 
@@ -26,8 +28,9 @@ class Details(Panel):
     _css = assets.styles("shared/static/parts.css", "dashboard/static/details.css")
     seconds_between = 1.0
 
-    def __init__(self, service: AnyService | RemoteCache, **traits: Any) -> None:
+    def __init__(self, service: AnyService | RemoteCache, live_map: LiveMap | None = None, **traits: Any) -> None:
         self._service = service
+        self._alerts = None if isinstance(service, Pipeline) else AlertList(service, live_map, self.hurry)
         self._rates = FlowRates()
         self._chosen: str | None = None
         self._tables: dict[str, tuple[object, dict[str, Any]]] = {}
@@ -37,6 +40,8 @@ class Details(Panel):
         if isinstance(message.get("choose"), str):
             self._chosen = message["choose"]
             self.hurry()
+        elif "alert" in message and self._alerts:
+            self._alerts.receive(message)
 
     def snapshot(self) -> Snapshot:
         service = self._service
@@ -51,10 +56,12 @@ class Details(Panel):
         chosen = self._chosen if self._chosen in ours else next(reversed(ours), None)
         passed = (version, chosen, stats["out"].get(chosen, 0))
         rejected = (version, stats["rejected"].tolist())
+        has_alerts = any(logical.type == "incident" for logical in description.values())
         return Snapshot(
             {
                 "graph": self._rates.graph(description, stats, service.links(), now, active=active),
                 "counts": _counts(stats),
+                "alerts": self._alerts.snapshot() if self._alerts and has_alerts else None,
                 "chosen": chosen,
                 "events": self._table("events", passed, lambda: self._events(chosen, stats)),
                 "rejects": self._table("rejects", rejected, self._rejects),

@@ -48,7 +48,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
         self.throughput = Throughput(service)
         self.controls = Controls(service) if isinstance(service, gs.Service) else Header(service)
         self.transitions = TransitionList(self.map._transitions)
-        self.details = Details(service)
+        self.details = Details(service, self.map)
         side = ipywidgets.Box([self.throughput, self.transitions]).add_class("gsz-side")
         body = ipywidgets.Box([self.map, side]).add_class("gsz-body")
         super().__init__([self.controls, body, self.details])
@@ -76,7 +76,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
         ca: str | PathLike[str] | None = None,
         **map_options: Any,
     ) -> Self:
-        """Watch a service that runs elsewhere, through its management API. Nothing can be changed from here.
+        """Watch a service that runs elsewhere, through its management API. Only its alerts can be changed.
 
         The first four are the options of `gs.RemoteService`. The token stays in the kernel. Leave it out
         to have it read from ``GEOSTREAMZ_API_TOKEN``, since a notebook saves what is typed in its cells.

@@ -19,6 +19,7 @@ from geostreamz_widgets.editors.previews import RECORDS, kept_notices, preview
 from geostreamz_widgets.map.data import contents
 from geostreamz_widgets.map.live_map import LiveMap
 
+_COMPARISON = ":comparison"
 _MAP, _LIVE, _PREVIEW = ":map", "its events as they pass", "preview"
 _ACTIVE = ("running", "paused", "failing")
 _PRIVATE_SERVICE = "geostreamz.widgets.map"
@@ -46,6 +47,8 @@ class EditorSlot:
         card = self.design.card(self._key)
         if card is None:
             return ""
+        if self._option == _COMPARISON:
+            return "What the changes would have done"
         if self._option == _MAP:
             return f"{card.name}: {self._map_title}"
         return f"{card.name}: {self._option or ('definition' if card.kind == 'input' else 'mapping')}"
@@ -72,13 +75,18 @@ class EditorSlot:
             raise gs.Error("there is nothing to map until it is filled in, and its events have a geometry.")
         if design.service.status in _ACTIVE:
             flows = [design.flow([link]) for link in card.links] if card.kind == "output" else [flow]
-            widget, self._map_title = LiveMap(flows, scroll_wheel_zoom=True), _LIVE
+            widget, self._map_title = LiveMap(flows, scroll_wheel_zoom=True, timeline=False), _LIVE
         elif design.calls_function([card.name]):
             raise gs.Error("its events come through a function or a web service. Start the service to map them.")
         else:
             widget, self._map_title = _preview_map(flow), f"a preview from up to {RECORDS:,} records of each input"
         self._show(widget, card, _MAP)
         self._outlet = outlet
+
+    def show_comparison(self, comparison: gs.Comparison) -> None:
+        """Open a map of what the changes add, remove and alter."""
+        self.apply()
+        self._show(LiveMap(comparison, scroll_wheel_zoom=True), next(iter(self.design.cards.values())), _COMPARISON)
 
     def open(self, card: Card, option: str) -> None:
         """Open the editor of an option or, with none, of an input's definition or of a mapping."""
@@ -125,6 +133,8 @@ class EditorSlot:
 
     def _basis_of(self, card: Card) -> object:
         values, service = card.values, self.design.service
+        if self._option == _COMPARISON:
+            return service.description, service.started
         if self._option == _MAP:
             return self._map_title == _LIVE or (service.description, service.started)
         if self._option:

@@ -15,6 +15,7 @@ from geostreamz_widgets.designer.card import Card, Unconverted
 from geostreamz_widgets.designer.design import Design
 from geostreamz_widgets.designer.design_file import DesignFile
 from geostreamz_widgets.designer.editor_slot import EditorSlot
+from geostreamz_widgets.designer.trial import PastTrial
 from geostreamz_widgets.editors.geofence import fence_saving
 from geostreamz_widgets.editors.previews import kept_notices
 from geostreamz_widgets.shared import assets, texts
@@ -39,6 +40,7 @@ class DesignerPanel(Controls):
         self._rows = rows.RowPreviews(self.hurry)
         self._resets: BackgroundValue[list[str]] = BackgroundValue([], self.hurry)
         self._obstacle: BackgroundValue[str] = BackgroundValue("", self.hurry)
+        self._trial = PastTrial(self.hurry)
         self._palette = palette.offers()
         self._selected: int | None = None
         self._tab = "out"
@@ -87,6 +89,7 @@ class DesignerPanel(Controls):
                     "palette": self._palette,
                     "changed": changed,
                     "resets": self._known_resets() if changed else [],
+                    "trial": self._trial.snapshot(service) if changed else None,
                     "obstacle": self._known_obstacle(),
                     "counts": views.counts(service),
                     "undo": bool(design.undos),
@@ -178,6 +181,12 @@ class DesignerPanel(Controls):
                     if "seen" in message and set(_resets(design.service)) - set(message["seen"]):
                         raise gs.Error("this would reset a step, as it says below. Press Apply again to go on.")
                 super().receive(message)
+            case {"do": "try", "path": path, "hours": hours}:
+                self.editors.apply()
+                self._require_whole("could not try it")
+                self._trial.begin(design.service, path.strip(), hours)
+            case {"do": "map trial"} if self._trial.comparison:
+                self.editors.show_comparison(self._trial.comparison)
             case {"do": "select", "key": key}:
                 self._selected = key
             case {"do": "tab", "tab": tab}:

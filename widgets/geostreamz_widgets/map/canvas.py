@@ -52,7 +52,11 @@ class MapCanvas(Panel):
     ) -> None:
         # The timer's thread reads these two lists, so they are replaced and never changed.
         self.layers, self.own_fences = layers, fences
+        self.past: list[MapLayer] = []
+        """The layers that a timeline shows in their place."""
         self.following: str | None = None
+        self.opened_track: str | None = None
+        """The id of the track whose card is open."""
         self._fitting, self._fitted_count, self._first_fit_at = fitting, 0, np.inf
         self._fence_versions: list[object] = []
         self._outlines = Outlines([])
@@ -71,7 +75,9 @@ class MapCanvas(Panel):
 
     def fit_to(self, fences: gs.Geofences | None) -> None:
         """Show these fences; or all the points, else the map's fences, else its background."""
-        shown = [] if fences is not None else [points for layer in self.layers for points in layer.points()]
+        shown = (
+            [] if fences is not None else [points for layer in self.past or self.layers for points in layer.points()]
+        )
         extent: list[float] | None
         if shown:
             extent = _extent(shown)
@@ -107,12 +113,14 @@ class MapCanvas(Panel):
             case {"follow": track}:
                 self.following, self._sought = track, ""
             case {"layer": key, "visible": visible}:
-                for layer in self.layers:
+                for layer in [*self.layers, *self.past]:
                     layer.visible = visible if layer.key == key else layer.visible
         self.hurry()
 
     def snapshot(self) -> Snapshot:
-        layers, now = self.layers, time.monotonic()
+        layers, now = self.past or self.layers, time.monotonic()
+        if self.past:
+            self.rest()
         points = [layer.points() for layer in layers]
         named = [(group, layer.style.label) for layer, own in zip(layers, points, strict=True) for group in own]
         shown = [group for group, _ in named]
@@ -123,7 +131,7 @@ class MapCanvas(Panel):
             transition for layer in layers if layer.visible for transition in layer.data.transitions.read()
         )
         recent = (mark for mark in transitions if mark.place and now - mark.seen_at < _MARK_SECONDS)
-        content = {
+        content: dict[str, Any] = {
             "layers": with_distinct_colors([snapshot.content for snapshot in drawn]),
             "marks": [[mark.number, mark.kind, mark.place] for mark in recent],
             "marking": [kind for kind in _KINDS if any(kind in layer.data.kinds for layer in layers)],
@@ -131,6 +139,8 @@ class MapCanvas(Panel):
             "card": self._opened_card(layers, named, now),
             **self._find(named),
         }
+        details = content["details"] if self._opened and "track" in self._opened[0] else None
+        self.opened_track = details and details["id"]
         return Snapshot(content, [self._count(shown), *(buffer for snapshot in drawn for buffer in snapshot.buffers)])
 
     def rest(self) -> None:
@@ -147,7 +157,7 @@ class MapCanvas(Panel):
         if versions != self._fence_versions:
             self._outlines, self._fence_versions = Outlines(selections, self._outlines), versions
             self.fences = self._outlines.drawing
-        clocks = (layer.data.clock() for layer in self.layers)
+        clocks = (layer.data.clock() for layer in self.past or self.layers)
         now = next((clock for clock in clocks if clock is not None), time.time_ns() // 1000)
         self.inactive = self._outlines.inactive(now).astype("<u4").tobytes()
 

@@ -12,14 +12,21 @@ from geostreamz.extension import FenceUse, as_flow_or_service, cells
 from geostreamz_widgets.map import style
 from geostreamz_widgets.map.canvas import MapCanvas
 from geostreamz_widgets.map.colors import CLASSES
+from geostreamz_widgets.map.data import contents
+from geostreamz_widgets.map.data.remote import RemoteCache
+from geostreamz_widgets.map.data.still import StillEvents
 from geostreamz_widgets.map.data.summaries import companions
 from geostreamz_widgets.map.data.transitions import TransitionLog
 from geostreamz_widgets.map.map_layer import MapLayer
 from geostreamz_widgets.map.outlines import Outlines
 from geostreamz_widgets.map.style import LayerStyle
+from geostreamz_widgets.map.timeline.panel import Timeline
+from geostreamz_widgets.map.timeline.pasts import Pasts
 
 Source = Any
 """A flow, a service, or a stream of a streamz pipeline."""
+_NOT_RUNNING = gs.inputs.StoredInput | gs.Comparison
+_CHANGE_COLORS = {"added": "#12a5a0", "removed": "#d6408b", "altered": "#f09a0a"}
 
 
 class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
@@ -30,7 +37,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
     source
         A flow, a service, a streamz stream, or a list of them, each of which is a layer. Of a service it shows the
         flows that feed its geofence steps, else its inputs that have a geometry, and its trips, coverage and
-        windows of cells.
+        windows of cells. It also takes a `gs.Comparison`; and a history, a recording or a file, for its timeline.
     color
         The field that colours the events.
     colors
@@ -56,6 +63,9 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         Whether to shade each fence by the number of tracks in it.
     background
         A vector file to draw under the data, so that the map reads without tiles.
+    timeline
+        A history, a recording or a file to look back in. Unless set, the service's history outputs, if it has any.
+        True also takes the service's recordings and files, and False shows no timeline.
     **options
         Those of `ipyleaflet.Map`. Without `center`, the map fits to the fences, else to the first data.
 
@@ -67,6 +77,8 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
     >>> ships.close()
     """
 
+    timeline: Timeline | None = None
+    """What takes the map to the past, if it has one."""
     _canvas: MapCanvas
     _parts: Sequence[Any] = ()
 
@@ -77,15 +89,20 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         fences: gs.Geofences | Sequence[gs.Geofences] = (),
         occupancy: bool = True,
         background: str | PathLike[str] | gs.Geofences | None = None,
+        timeline: Any = None,
         **options: Any,
     ) -> None:
-        known = [*ipyleaflet.Map.class_trait_names(), *style.OPTIONS, "fences", "occupancy", "background"]
+        known = [*ipyleaflet.Map.class_trait_names(), *style.OPTIONS, "fences", "occupancy", "background", "timeline"]
         style.check_names(options, known, "a map")
         layer_style = LayerStyle(**{name: options.pop(name) for name in style.OPTIONS if name in options})
         sources: list[Any] = [] if source is None else list(source) if isinstance(source, list | tuple) else [source]
-        sources = list(map(as_flow_or_service, sources))
+        given_pasts = [source for source in sources if isinstance(source, gs.inputs.StoredInput)]
+        compared = [source for source in sources if isinstance(source, gs.Comparison)]
+        sources = [as_flow_or_service(source) for source in sources if not isinstance(source, _NOT_RUNNING)]
         layer_style.check(sources)
+        pasts = None if timeline is False else Pasts(sources, given_pasts or timeline)
         own_fences = list(map(_checked, fences if isinstance(fences, list | tuple) else [fences]))
+        own_fences += [fences for comparison in compared for fences in contents.collections(comparison.description)]
         if not isinstance(background, gs.Geofences | None):
             background = gs.Geofences.read(background)
         ground = Outlines([(background, FenceUse())] if background else []).drawing
@@ -113,6 +130,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
                 if (shown.name, shown.definition) not in given_kinds:
                     layers.append(MapLayer(shown, name, LayerStyle(), len(layers) % CLASSES))
                     on_failure.callback(layers[-1].data.close)
+            layers += map(_differences, compared)
             on_failure.pop_all()
         self._canvas = MapCanvas(
             layers,
@@ -125,6 +143,12 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         control = ipyleaflet.WidgetControl(widget=self._canvas, position="topleft", transparent_bg=True)
         self.add(control)
         self._parts = [*self._parts, control, self._canvas]
+        if pasts and (pasts.is_known or any(isinstance(source, RemoteCache) for source in sources)):
+            self.timeline = Timeline(self._canvas, pasts, layer_style)
+            self.add(
+                control := ipyleaflet.WidgetControl(widget=self.timeline, position="bottomleft", transparent_bg=True)
+            )
+            self._parts = [*self._parts, control, self.timeline]
         self.observe(self._on_move, ["center", "zoom"])
         cells.adopt(self)
 
@@ -201,6 +225,15 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
     def _on_move(self, change: dict[str, Any]) -> None:
         if change["name"] not in self._property_lock:  # it was set in Python, not by the browser
             self._canvas.stop_fitting()
+
+
+def _differences(comparison: gs.Comparison) -> MapLayer:
+    rows = comparison.differences()
+    source = StillEvents("differences", rows.definition)
+    look = LayerStyle(color="change", colors=_CHANGE_COLORS, label="track", size=5, stale_after=None, last=100_000)
+    layer = MapLayer(source, source.name, look, 0)
+    source.show(rows)
+    return layer
 
 
 def _checked(fences: object) -> gs.Geofences:

@@ -16,6 +16,7 @@ from geostreamz_widgets.map.data import summaries
 from geostreamz_widgets.map.data.layer_data import LocalLayerData
 from geostreamz_widgets.map.data.positions import Points, PositionStore
 from geostreamz_widgets.map.data.remote import RemoteCache
+from geostreamz_widgets.map.data.still import StillEvents
 from geostreamz_widgets.map.data.transitions import TransitionLog
 from geostreamz_widgets.map.style import LayerStyle
 from geostreamz_widgets.shared import texts
@@ -29,7 +30,9 @@ _MINUTE = 60_000_000
 class MapLayer:
     """One flow or service on a map. `Tracks` in static/tracks.js draws its snapshots."""
 
-    def __init__(self, source: AnyFlow | AnyService | RemoteCache, name: str, style: LayerStyle, color: int) -> None:
+    def __init__(
+        self, source: AnyFlow | AnyService | RemoteCache | StillEvents, name: str, style: LayerStyle, color: int
+    ) -> None:
         source = summaries.drawn_for(source)
         if summaries.is_streets(getattr(source, "definition", None)):
             style = replace(style, color=style.color or "last_driven", stale_after=None)
@@ -43,7 +46,9 @@ class MapLayer:
         self._drawn: tuple[object, Snapshot] = None, Snapshot({})
         forget_after = None if style.forget_after is None else style.duration("forget_after")
         new_positions = partial(PositionStore, forget_after, style.last, trail)
-        new_data = source.layer_data if isinstance(source, RemoteCache) else partial(LocalLayerData, source)
+        new_data = (
+            source.layer_data if isinstance(source, RemoteCache | StillEvents) else partial(LocalLayerData, source)
+        )
         self.data = new_data(new_positions, TransitionLog(style.label))
         self.key = [self.data.service.name, name]
 

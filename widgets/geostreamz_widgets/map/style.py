@@ -13,6 +13,7 @@ import geostreamz as gs
 from geostreamz.extension import AnyFlow, AnyService
 from geostreamz_widgets.map.data import contents
 from geostreamz_widgets.map.data.remote import RemoteCache
+from geostreamz_widgets.map.data.still import StillEvents
 
 Duration = str | float | timedelta
 _NUMERIC = ("short", "integer", "long", "float", "double")
@@ -111,7 +112,7 @@ def check_names(given: Iterable[str], known: Iterable[str], owner: str) -> None:
 
 
 def _definitions(source: object) -> list[gs.Definition]:
-    if isinstance(source, AnyFlow):
+    if isinstance(source, AnyFlow | StillEvents):
         if source.definition is None or source.definition.geometry is None:
             raise gs.Error(f"the flow {source.name} has no geometry to map. Give its definition x and y, or geometry.")
         return [source.definition]

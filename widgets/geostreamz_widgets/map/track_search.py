@@ -46,7 +46,8 @@ def details(shown: Shown, pick: list[int]) -> dict[str, Any] | None:
         if pick[0] == points.generation and len(rows := np.flatnonzero(points.ids == pick[1])):
             (row,) = points.events.data.take(rows).to_pylist()
             fields = [[name, texts.as_text(value)] for name, value in row.items()]
-            return {"pick": pick, "title": texts.title(points.events.definition, row, label), "fields": fields}
+            title = texts.title(points.events.definition, row, label)
+            return {"pick": pick, "id": track_ids(points)[rows[0]].as_py(), "title": title, "fields": fields}
     return None
 
 

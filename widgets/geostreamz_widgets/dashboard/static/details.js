@@ -1,4 +1,5 @@
 import { html, setChildren } from "../../shared/static/dom.js";
+import { alertList } from "./alerts.js";
 import { whole } from "./figures.js";
 import { flowChart } from "./flow_chart.js";
 import { ownKeys, table, tabs } from "../../shared/static/parts.js";
@@ -19,8 +20,10 @@ function render({ model, el }) {
     model.send({ choose: name });
     panes.choose("Latest events");
   });
+  const alerts = alertList((message) => model.send(message));
   const panes = tabs({
     Flow: chart.node,
+    Alerts: alerts.node,
     Counts: tables.counts.node,
     "Latest events": html("div", {}, html("label", { class: "gsz-bar" }, "Newest first, from", element), tables.events.node),
     Rejects: tables.rejects.node,
@@ -36,6 +39,10 @@ function render({ model, el }) {
     for (const [name, view] of Object.entries(tables)) view.show(now[name]);
     setChildren(element, now.graph.nodes.map(({ name }) => html("option", { value: name }, name)));
     if (document.activeElement !== element) element.value = now.chosen;
+    panes.offer("Alerts", Boolean(now.alerts));
+    if (now.alerts) alerts.show(now.alerts, now.silent);
+    const waiting = now.alerts?.waiting > now.alerts?.rows.length ? `${now.alerts.rows.length}+` : now.alerts?.waiting;
+    panes.rename("Alerts", waiting ? `Alerts (${waiting})` : "Alerts");
     panes.rename("Rejects", now.rejected ? `Rejects (${whole.format(now.rejected)})` : "Rejects");
   });
 }

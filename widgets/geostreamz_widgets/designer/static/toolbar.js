@@ -1,6 +1,7 @@
 // The Designer's toolbar, and the palettes and the boxes that open under it.
 import { openBox, saveBox } from "./file_boxes.js";
 import { palette } from "./palette.js";
+import { trialBox } from "./trial_box.js";
 import { html, setChildren, setText } from "../../shared/static/dom.js";
 import { button, sentence } from "../../shared/static/inputs.js";
 import { draftOffer } from "../../shared/static/parts.js";
@@ -53,8 +54,10 @@ export function toolbar(channel, onAdd) {
   const group = (...nodes) => html("span", { class: "gsz-row" }, ...nodes);
   const gap = () => html("span", { class: "gsz-grow" });
   const [files, afresh] = [[opener("Open…", opening.node), opener("Save…", saving.node)], opener("Begin afresh…", forgetting)];
+  const trial = trialBox(send);
+  const trying = opener("Try on the past…", trial.node, { hidden: "" });
   const node = html("div", {},
-    html("div", { class: "gsz-bar gsz-run-bar" }, name, status.node, changed, unsaved, path, group(start, pause, stop)),
+    html("div", { class: "gsz-bar gsz-run-bar" }, name, status.node, changed, unsaved, path, group(trying, start, pause, stop)),
     html("div", { class: "gsz-bar" }, group(...adders.map((adder) => adder.node)), gap(), group(undo, redo, afresh, ...files)),
     ...drawers.values(), offer.node, withheld.node, errors);
 
@@ -74,6 +77,8 @@ export function toolbar(channel, onAdd) {
     for (const toggler of drawers.keys()) toggler.disabled = now.silent;
     for (const { kind, menu } of adders) menu.show(now.palette[kind]);
     for (const part of [saving, opening, withheld]) part.show(now);
+    trying.hidden = !now.trial;
+    trial.show(now.trial);
     offer.show(now.offer);
     const texts = [sentence(now.refused[""] ?? ""), ...now.errors].filter(Boolean);
     setChildren(errors, texts.map((text) => html("div", { class: "gsz-error" }, text)));

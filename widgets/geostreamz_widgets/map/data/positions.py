@@ -144,6 +144,14 @@ class PositionStore:
         self._count = 0
         self.clock: int | None = None
 
+    def replace(self, batch: gs.Batch) -> None:
+        """Show these events alone. Each track keeps the number by which the browser knows it."""
+        with self._lock:
+            numbering = self._index, self.generation
+            self._begin()
+            self._index, self.generation = numbering
+            self._absorb([batch])
+
     def _take_waiting(self) -> list[gs.Batch]:
         batches = [self._waiting.popleft() for _ in range(len(self._waiting))]
         self._rows_taken += sum(len(batch) + _ROWS_OF_A_BATCH for batch in batches)

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
-from geostreamz.extension import FenceUse
+from geostreamz.extension import AnyHistory, FenceUse
 from geostreamz_widgets.map.data.contents import StatefulStep, inputs_of, reads_of
 from geostreamz_widgets.map.data.layer_data import LayerData
 from geostreamz_widgets.map.data.positions import PositionStore
@@ -30,7 +30,7 @@ class RemoteCache:
 
     def __init__(self, remote: gs.RemoteService) -> None:
         """A mistake, such as a wrong token, is raised. A server that is down is not."""
-        self._remote = remote
+        self.remote = remote
         self.trouble: str | None = None
         """Why what it shows is not current."""
         self.updated_at = 0.0
@@ -58,12 +58,12 @@ class RemoteCache:
     @property
     def name(self) -> str:
         """The service's name, or the server's until that is known."""
-        return self._remote.name or self._remote.host
+        return self.remote.name or self.remote.host
 
     @property
     def place(self) -> str:
         """The server's host and port."""
-        return self._remote.host
+        return self.remote.host
 
     @property
     def status(self) -> str:
@@ -102,8 +102,21 @@ class RemoteCache:
         return self._overview.scaling
 
     def held(self, step: str) -> gs.Batch:
-        """As `gs.Service.held`. It alone asks the server, and so waits."""
-        return self._remote.held(step)
+        """As `gs.Service.held`. It asks the server, and so waits."""
+        return self.remote.held(step)
+
+    @property
+    def may_work_alerts(self) -> bool:
+        """Whether the token may."""
+        return self._overview.may_work_alerts
+
+    def histories(self) -> dict[str, AnyHistory]:
+        """Return the history of each such output. Their queries ask the server."""
+        return {name: self.remote.history(name) for name in self._overview.histories}
+
+    def alerts(self, *, last: int) -> pd.DataFrame:
+        """As `gs.Service.alerts`. It asks the server."""
+        return self.remote.alerts(last=last)
 
     def rejects(self, *, last: int, with_time: bool = True) -> pd.DataFrame:
         """Return each element's newest rejects, always with their times."""
@@ -127,10 +140,10 @@ class RemoteCache:
         """Ask no more. This does not wait for an answer that is on its way."""
         self._closed.set()
         if self._thread.ident is None:
-            self._remote.close()
+            self.remote.close()
 
     def _poll(self) -> None:
-        with self._remote:
+        with self.remote:
             while not self._closed.is_set():
                 began = time.monotonic()
                 try:
@@ -142,7 +155,7 @@ class RemoteCache:
                 self._closed.wait(max(_SECONDS_BETWEEN, min(time.monotonic() - began, 3.0)))
 
     def _fetch(self) -> None:
-        remote, chosen = self._remote, self._chosen
+        remote, chosen = self.remote, self._chosen
         overview, updated_at = remote.overview(), time.monotonic()
         stats, connections = overview.stats, self.connections + bool(self.trouble)
         for layer in self._layers:

@@ -18,7 +18,7 @@ export function table(label, whenEmpty) {
   return { node, show };
 }
 
-// Tabs over {title: node}. Returns {node, choose, rename}; `onChoose` hears the title that is on show.
+// Tabs over {title: node}. Returns {node, choose, rename, offer}; `onChoose` hears the title that is on show.
 export function tabs(panes, onChoose = () => {}) {
   const titles = Object.keys(panes);
   const buttons = titles.map((title) => html("button", { role: "tab", type: "button" }, title));
@@ -36,14 +36,20 @@ export function tabs(panes, onChoose = () => {}) {
     tab.onkeydown = (event) => {
       const step = { ArrowLeft: titles.length - 1, ArrowRight: 1 }[event.key];
       if (!step) return;
-      const next = buttons[(i + step) % titles.length];
+      const following = titles.map((_, turn) => buttons[(i + step * (turn + 1)) % titles.length]);
+      const next = following.find((candidate) => !candidate.hidden);
       next.focus();
       next.click();
     };
   });
   choose(titles[0]);
   const node = html("div", {}, html("div", { class: "gsz-tabs", role: "tablist" }, ...buttons), ...bodies);
-  return { node, choose, rename: (title, text) => setText(buttons[titles.indexOf(title)], text) };
+  function offer(title, isOffered) {
+    const i = titles.indexOf(title);
+    buttons[i].hidden = !isOffered;
+    if (!isOffered && !bodies[i].hidden) choose(titles[0]);
+  }
+  return { node, choose, offer, rename: (title, text) => setText(buttons[titles.indexOf(title)], text) };
 }
 
 // Code with a button that copies it. Returns {node, show}.

@@ -10,9 +10,9 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import geostreamz as gs
-from geostreamz.cli.child import run_child
 from geostreamz.cli.jobs import Job, is_live
 from geostreamz.cli.logs import LogLevel
+from geostreamz.cli.processes.child import run_child
 from geostreamz.cli.running import Signals, write_stats
 from geostreamz.server.state.child_service import ChildService
 

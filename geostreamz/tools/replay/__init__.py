@@ -1,0 +1,1 @@
+"""Try a service on the past."""
