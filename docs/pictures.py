@@ -47,6 +47,11 @@ CELLS = {
     "cells": "cells = ships.calculate({'cell': 'h3(GEOMETRY, 8)'})\n"
     "busy = cells.window('1h', key='cell', stats={'ships': 'distinct(MMSI)'}); busy.output(gs.outputs.Memory())\n"
     "shaded = gw.LiveMap(busy, background=gs.sample.SHORELINE, layers=[]); ships.service.run(); shaded",
+    "timeline": "kept = gs.Service('kept', state=False)\n"
+    "fixes = kept.input(gs.inputs.File(gs.sample.AIS), ships.definition)\n"
+    "fixes.output(gs.outputs.History('harbor.history'))\n"
+    "fixes.incident('SOG > 28', label='Speeding', severity='warning').output(gs.outputs.Memory()); kept.run()\n"
+    "gw.LiveMap(kept, label='VesselName', background=gs.sample.SHORELINE, layers=[], center=(40.7, -74), zoom=12)",
     "generator": "gw.GeneratorPanel(trades)",
 }
 WITH_SHIPS = ("dashboard", "live-map", "geofence-editor", "designer")
@@ -67,6 +72,12 @@ def views(lab: Lab) -> Iterator[tuple[str, Locator]]:
             output.get_by_role("option").first.click()
             output.get_by_role("button", name="SARAH D").first.click()
             output.get_by_role("img", name="over time").wait_for()
+        elif name == "timeline":
+            output.locator(".gsz-alert-marks button").nth(6).click()
+            output.get_by_text("The map shows the past.").wait_for()
+            output.get_by_text("silent for over").wait_for()
+            output.locator(".gsz-following button").first.click()
+            output.locator(".gsz-field-chart path").wait_for()
         elif name == "geofence-editor":
             output.get_by_role("option").first.click()
         elif name == "designer":

@@ -85,6 +85,13 @@ flowing(depot, "file")
 assert errors.iloc[-1] < errors.iloc[0] and missed.preview(10_000)["trackId"].tolist() == ["A-east-0740"]
 flowing(agency, "arrivals")
 """,
+    "14_looking_back": """
+culprit = nearby.nlargest(1, "SOG").iloc[0]
+assert 15 < culprit["SOG"] < 40 and str(culprit["MMSI"]) in set(change.added["trackId"])
+assert len(everywhere.added) > 5 * len(change.added) and change.removed.empty
+assert better.alerts()["assignedTo"].tolist() == ["night shift"] and len(past.between()) == 8690
+flowing(better, "alerts")
+""",
 }
 
 

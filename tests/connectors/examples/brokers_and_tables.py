@@ -9,6 +9,7 @@ EXAMPLES = [
     gs.outputs.Kafka(topic="fixes", key="id", username="fleet", password="${KAFKA_PASSWORD}", **_KAFKA),
     gs.outputs.PostGIS(url="postgresql://fleet@localhost/gis", password="${PASSWORD}", table="now", mode="latest"),
     gs.outputs.GeoPackage("fleet.gpkg", layer="now", mode="latest", key="id"),
+    gs.inputs.History("fleet.history", start="2024-01-01T00:00Z", end="2024-02-01"),
     gs.outputs.History("fleet.history", keep_for="90d"),
     gs.outputs.File("log.csv", roll_every="1h", roll_size="100MB", keep=24, keep_for="7d"),
 ]

@@ -59,7 +59,7 @@ def test_it_shows_the_service_loses_it_and_finds_it_again(address, new_lab):
         page.get_by_role("tab", name="Rejects").click()
         page.get_by_text("'east'").first.wait_for()
         api.ok("PUT", "/services/port/geofences/zones/buoy", {"properties": {"centre": [0.8, 0.5], "radius": 900}})
-        until(lambda: lab.python(value="len(board.map.controls[-1].widget.fences['shapes'])") == 2)
+        until(lambda: lab.python(value="len(board.map.controls[-2].widget.fences['shapes'])") == 2)
         run.end(signal.SIGKILL)
     page.locator(".gsz-status", has_text="Cannot be reached").wait_for()
     page.locator(".gsz-error", has_text="This is how it stood at").wait_for()

@@ -40,7 +40,7 @@ def test_the_graph_and_the_form_by_mouse_and_by_keyboard(lab):
     expect(where).to_be_focused()
     expect(where).to_have_accessible_description(re.compile("no field 'dd'"))
     where.fill("n > 2 and 'x' != ")
-    board.get_by_role("button", name=HOSTILE, exact=True).click()
+    board.get_by_role("button", name=HOSTILE, exact=True).first.click()
     expect(table.locator("td")).to_have_text(["3", HOSTILE])
 
     port("Connect from rows").drag_to(face("kept"))
@@ -96,7 +96,7 @@ def test_a_join_is_found_by_search_and_connected_at_both_ports(lab):
     expect(right).to_have_accessible_description(re.compile("Nothing is connected"))
     expect(left).to_have_attribute("aria-invalid", "false")
     board.get_by_label("Connect from some", exact=True).drag_to(board.get_by_label("join, join step"))
-    board.get_by_role("combobox", name="Key", exact=True).select_option("n")
+    board.get_by_role("group", name="Key", exact=True).get_by_label("n", exact=True).check()
     board.get_by_role("combobox", name="Prefix").fill("r_")
     expect(board.get_by_role("table", name="Rows out")).to_contain_text(f"r_{HOSTILE}")
     board.get_by_role("tab", name="Rows in").click()

@@ -50,9 +50,7 @@ def of_fence(
             entry = [texts.title(events.definition, row, label), since, track_search.followed(shown, track)["pick"]]
             count -= rows.setdefault(track or object(), entry) is not entry  # two steps may follow one track
     notes = [f"The first {len(rows):,} are listed."] * (count > len(rows))
-    notes += ["By the positions on the map. No running geofence step has this fence, to say since when."] * (
-        not is_followed
-    )
+    notes += ["By the positions on the map. Only a running geofence step can say since when."] * (not is_followed)
     attributes = [[name, texts.as_text(value)] for name, value in fence.attributes.items() if value is not None]
     return {
         "title": fence.name,

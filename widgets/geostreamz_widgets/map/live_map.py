@@ -140,15 +140,11 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
             map_id=self.model_id,
             background=ground,
         )
-        control = ipyleaflet.WidgetControl(widget=self._canvas, position="topleft", transparent_bg=True)
-        self.add(control)
-        self._parts = [*self._parts, control, self._canvas]
         if pasts and (pasts.is_known or any(isinstance(source, RemoteCache) for source in sources)):
             self.timeline = Timeline(self._canvas, pasts, layer_style)
-            self.add(
-                control := ipyleaflet.WidgetControl(widget=self.timeline, position="bottomleft", transparent_bg=True)
-            )
-            self._parts = [*self._parts, control, self.timeline]
+        for panel in filter(None, [self._canvas, self.timeline]):
+            self.add(control := ipyleaflet.WidgetControl(widget=panel, position="topleft", transparent_bg=True))
+            self._parts = [*self._parts, control, panel]
         self.observe(self._on_move, ["center", "zoom"])
         cells.adopt(self)
 

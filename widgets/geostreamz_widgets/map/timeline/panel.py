@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
+import traitlets
 
 import geostreamz as gs
 from geostreamz.extension import AnyHistory, moment_microseconds
@@ -18,7 +19,7 @@ from geostreamz_widgets.map.colors import CLASSES
 from geostreamz_widgets.map.data.still import StillEvents
 from geostreamz_widgets.map.map_layer import MapLayer
 from geostreamz_widgets.map.style import LayerStyle
-from geostreamz_widgets.map.timeline.pasts import Pasts, Survey
+from geostreamz_widgets.map.timeline.pasts import Pasts, Extent
 from geostreamz_widgets.shared import assets, texts
 from geostreamz_widgets.shared.background import BackgroundValue
 from geostreamz_widgets.shared.panel import Panel, Snapshot
@@ -34,17 +35,19 @@ class Timeline(Panel):
     _esm = assets.module("map/timeline/static/timeline.js")
     _css = assets.styles("shared/static/parts.css", "map/timeline/static/timeline.css")
 
+    map_id = traitlets.Unicode().tag(sync=True)
+
     def __init__(self, canvas: MapCanvas, pasts: Pasts, style: LayerStyle) -> None:
         self._canvas, self._pasts, self._style = canvas, pasts, style
         self._moment: int | None = None
         self._speed, self._playing_since = 60.0, math.inf
-        self._survey: BackgroundValue[Survey] = BackgroundValue(Survey({}, note="Reading the past…"), self.hurry)
+        self._survey: BackgroundValue[Extent] = BackgroundValue(Extent({}, note="Reading the past…"), self.hurry)
         self._surveys, self._next_survey = 0, 0.0
         self._range: tuple[int, int] | None = None
         self._frame: BackgroundValue[tuple[list[MapLayer], str]] = BackgroundValue(([], ""), self.hurry)
         self._layers: dict[str, tuple[StillEvents, MapLayer]] = {}
         self._refusal = ""
-        super().__init__()
+        super().__init__(map_id=canvas.map_id)
 
     @property
     def time(self) -> datetime | None:
@@ -105,7 +108,7 @@ class Timeline(Panel):
 
     def snapshot(self) -> Snapshot:
         is_known = self._pasts.is_known
-        survey = self._surveyed() if is_known else Survey({})
+        survey = self._surveyed() if is_known else Extent({})
         self._range, has_live = survey.range, bool(self._canvas.layers)
         if survey.range:
             (first, last), now = survey.range, self._now()
@@ -145,17 +148,17 @@ class Timeline(Panel):
         played = max(time.monotonic() - self._playing_since, 0.0) * self._speed
         return None if (moment := self._moment) is None else moment + int(played * 1e6)
 
-    def _surveyed(self) -> Survey:
+    def _surveyed(self) -> Extent:
         if time.monotonic() >= self._next_survey:
             self._surveys, self._next_survey = self._surveys + 1, math.inf
         return self._survey.get(self._surveys, self._new_survey)[1]
 
-    def _new_survey(self) -> Survey:
+    def _new_survey(self) -> Extent:
         began = time.monotonic()
         try:
             return self._pasts.survey()
         except Exception as error:  # noqa: BLE001 - no cell is there to show it
-            return Survey({}, note=texts.reason(error))
+            return Extent({}, note=texts.reason(error))
         finally:
             self._next_survey = began + max(_SURVEY_SECONDS, (time.monotonic() - began) / _SHARE_FOR_SURVEYS)
 

@@ -29,7 +29,7 @@ class AlertMark(NamedTuple):
     name: str
 
 
-class Survey(NamedTuple):
+class Extent(NamedTuple):
     """The whole length of the past, at one look."""
 
     tracks: dict[str, Any]
@@ -62,7 +62,7 @@ class Pasts:
         """Whether there is any."""
         return bool(self._given or self._kept())
 
-    def survey(self) -> Survey:
+    def survey(self) -> Extent:
         """Read their range, their activity and their alerts."""
         definitions, problems, histories = {}, [], self._histories()
         for name, history in histories.items():
@@ -76,14 +76,14 @@ class Pasts:
         spans = [span for history in tracks.values() if (span := history.activity(_BINS))[2].any()]
         if not spans:
             is_new = not self._given and all("there is no history" in problem for problem in problems)
-            return Survey({}, note="The history has no positions yet." if is_new or not problems else problems[0])
+            return Extent({}, note="The history has no positions yet." if is_new or not problems else problems[0])
         first, last = min(span[0] for span in spans), max(span[1] for span in spans)
         counts = sum(
             np.histogram(np.linspace(low, high, 2 * _BINS + 1)[1::2], _BINS, (first, last + 1), weights=own)[0]
             for low, high, own in spans
         )
         alerts = self._alerts([histories[name] for name, own in definitions.items() if is_incident(own)])
-        return Survey(tracks, (first, last), np.asarray(counts, np.int64).tolist(), _thinned(alerts, first, last))
+        return Extent(tracks, (first, last), np.asarray(counts, np.int64).tolist(), _thinned(alerts, first, last))
 
     def close(self) -> None:
         """Remove the histories that were made of files."""

@@ -1,5 +1,6 @@
 // The browser's end of timeline/panel.py.
 import { html, setChildren, setText, svg } from "../../../shared/static/dom.js";
+import { findLeaflet } from "../../static/leaflet_of.js";
 import { button, setChoices } from "../../../shared/static/inputs.js";
 import { ownKeys } from "../../../shared/static/parts.js";
 import { subscribe } from "../../../shared/static/snapshots.js";
@@ -28,12 +29,18 @@ function render({ model, el }) {
   const root = ownKeys(html("div", { class: "gsz gsz-timeline", hidden: "" },
     html("div", { class: "gsz-timeline-bar" }, play, speed, time, html("span", { class: "gsz-quiet" }, "UTC"), note, live),
     alerts, html("div", { class: "gsz-timeline-track" }, activity, slider), html("div", { class: "gsz-timeline-ends" }, first, last)));
-  for (const type of ["click", "dblclick", "mousedown", "pointerdown", "mousemove", "touchstart", "wheel", "keydown"]) {
-    root.addEventListener(type, (event) => event.stopPropagation()); // or the map would take them
+  const giveUp = findLeaflet(model, (container) => container.contains(el), (map) => {
+    el.closest(".leaflet-control").style.display = "none";
+    map.getContainer().parentElement.append(root);
+    map.on("unload", end);
+  });
+  function end() {
+    giveUp();
+    stop();
+    root.remove();
   }
-  el.append(root);
 
-  return subscribe(model, root, (now) => {
+  const stop = subscribe(model, root, (now) => {
     root.hidden = !now.shown;
     const [from, to] = now.range ?? [0, 0];
     const isPast = now.time !== null;
@@ -58,6 +65,7 @@ function render({ model, el }) {
       return html("button", { type: "button", tabindex: -1, title, "aria-label": title, style, "data-time": at, "data-track": track, "data-kind": kind });
     }));
   });
+  return end;
 }
 
 export default { render };
