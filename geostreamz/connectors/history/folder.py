@@ -25,6 +25,7 @@ from geostreamz.storage import files
 VERSION = 1
 # Readers of a folder of Parquet pass over names that begin with _, and patterns over those with another suffix.
 HEADER, LOCK, NEWEST, DRAFT = "_history.json", "_history.lock", "_newest", "_draft"
+FIELDS = "0.parquet"  # it has no rows, and comes first, which is where readers of a folder look for its fields
 REMOVED = "_removed"
 """The field that a history gains with its first removal."""
 _NOTE = b"geostreamz"
@@ -148,6 +149,9 @@ class HistoryFolder:
         """Begin the history, or give it more fields."""
         header = {"version": VERSION, "definition": json.loads(definition.to_json())}
         files.make_folder(self.path)
+        if self.exists:
+            pq.write_table(GeoParquetLayout(definition).schema.empty_table(), self.path / DRAFT)
+            self._publish(self.path / FIELDS)
         (self.path / DRAFT).write_text(json.dumps(header, indent=2), encoding="utf-8")
         self._publish(self.path / HEADER)
         self.__dict__["definition"] = definition

@@ -129,6 +129,8 @@ class History(RangedInput, HistoryQueries):
         folder, definition = self._folder, self.definition
         first = max(self.range[0], NO_TIME if start is None else moment_microseconds(start))
         stop = min(self.range[1], AFTER_ALL if end is None else moment_microseconds(end))
+        if start is not None and end is not None and moment_microseconds(end) < moment_microseconds(start):
+            raise Error("end: it should not be before 'start'.")
         with about("track"):
             tracks = None if track is None else _ids(track, definition)
         with about("within"):

@@ -93,7 +93,10 @@ def _widened(old: Definition, new: Definition) -> Definition:
     if (old.track_id, old.time, old.geometry) != (new.track_id, new.time, new.geometry):
         raise Error(f"the history's track id, time or geometry is in other fields than the flow's. {advice}")
     for name in (name for name in new.fields if name in old and not old[name].holds_same_as(new[name])):
-        raise Error(f"the history holds {name!r} as {old[name].label}, and the flow has it otherwise. {advice}")
+        kinds = [
+            field.label if old[name].label != new[name].label else field.to_plain() for field in (old[name], new[name])
+        ]
+        raise Error(f"the history holds {name!r} as {kinds[0]}, and the flow has it as {kinds[1]}. {advice}")
     return old.with_fields({name: field for name, field in new.fields.items() if name not in old})
 
 

@@ -41,7 +41,7 @@ _REJECTS = {
 }
 _ARROW = {"arrow": Parameter(bool, "Whether to answer in Arrow's stream format.")}
 _AT = {
-    "time": Parameter(str, "Such as 2020-06-30T14:05Z.", required=True),
+    "time": Parameter(str, "Such as 2020-06-30T14:05Z. Write a + as %2B.", required=True),
     "max_age": Parameter(str, "Leave out tracks that were silent for longer, such as 1h."),
 }
 _BETWEEN = {

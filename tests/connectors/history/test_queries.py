@@ -111,6 +111,8 @@ def test_a_definition_may_gain_fields_and_may_not_change_one(folder):
     keep([fix(0)])
     past = keep([fix(1) | {"cargo": "oil"}], definition=FIX.with_fields({"cargo": "string"}))
     assert past.between()["cargo"].fillna("").tolist() == ["", "oil"]
+    keep([fix(DAY) | {"cargo": "gas", "flag": "DK"}], definition=FIX.with_fields({"cargo": "string", "flag": "string"}))
+    assert pytest.importorskip("geopandas").read_parquet("past")["flag"].fillna("").tolist() == ["", "", "DK"]
     with pytest.raises(gs.Error, match="holds 'n' as long"):
         keep([fix(2)], definition=FIX.with_fields({"n": "string"}))
 

@@ -58,7 +58,7 @@ def test_the_graph_and_the_form_by_mouse_and_by_keyboard(lab):
     face("some").focus()
     keyboard.press("ArrowRight")
     keyboard.press("Enter")
-    expect(board.get_by_role("textbox", name="Name")).to_have_value("kept")
+    expect(board.get_by_role("textbox", name="Name", exact=True)).to_have_value("kept")
     keyboard.press("Enter")
     keyboard.press("Control+A")
     keyboard.type("last")
@@ -104,3 +104,34 @@ def test_a_join_is_found_by_search_and_connected_at_both_ports(lab):
     expect(board.get_by_role("table", name="Rows in").locator("td")).to_have_text(["2", HOSTILE, "3", HOSTILE])
     assert lab.python(value=LINKS)["join"] == ["rows", "some"]
     assert not lab.errors
+
+
+TRYING = """
+import geostreamz as gs, geostreamz_widgets as gw
+ais = gs.Definition.infer(gs.sample.AIS, track_id="MMSI", time="BaseDateTime", x="LON", y="LAT")
+service = gs.Service("trying", state=False)
+ships = service.input(gs.inputs.File(gs.sample.AIS, speed=1), ais, name="ships")
+ships.incident("SOG > 28", name="speeding").output(gs.outputs.Memory(), name="alerts")
+service.start()
+gw.Designer(service)
+"""
+
+
+def test_a_change_is_tried_on_the_past_before_it_is_applied(lab):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=30_000)
+    lab.page.set_viewport_size({"width": 1440, "height": 1600})
+    lab.open("trying")
+    lab.run(TRYING)
+    board = lab.page.locator(".gsz-board")
+    board.get_by_label("speeding, incident step").click()
+    board.get_by_role("combobox", name="Open", exact=True).fill("SOG > 99")
+    board.get_by_role("button", name="Try on the past…").click()
+    board.get_by_role("button", name="Compare").click()
+    cells = board.get_by_role("table", name="Differences").locator("td")
+    expect(cells).to_have_text(["alerts", "11", "0", "0", "11", "0"])
+    board.get_by_role("button", name="Map the differences").click()
+    expect(lab.page.locator(".gsz-legend")).to_contain_text("removed")
+    until(lambda: lab.ink("tracks"))
+    assert lab.python(value="service.started['speeding'].element.open") == "SOG > 28"

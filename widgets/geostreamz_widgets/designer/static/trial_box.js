@@ -11,7 +11,7 @@ export function trialBox(send) {
   const span = setChoices(html("select", { "aria-label": "How much of the past", title: "A file is replayed whole" }), SPANS, "24");
   const compare = button("Compare", () => send({ do: "try", path: path.value, hours: span.value }));
   const map = button("Map the differences", () => send({ do: "map trial" }));
-  const [note, summary] = [html("div", { class: "gsz-pane-note gsz-quiet", role: "status" }), table("Differences", "")];
+  const [note, summary] = [html("div", { class: "gsz-bar gsz-quiet", role: "status" }), table("Differences", "")];
   const node = html("div", { class: "gsz-drawer", hidden: "" }, html("div", { class: "gsz-bar" }, "Try it on", path, span, compare, map), note, summary.node);
   function show(trial) {
     if (!trial) return void (node.hidden = true);
