@@ -147,6 +147,7 @@ def _voila(
             "log_level": "ERROR",
         },
         "VoilaConfiguration": {"file_allowlist": [], "strip_sources": True, "progressive_rendering": False},
+        "KernelManager": {"transport": "ipc"} if os.name == "posix" else {},  # so that a kernel has no port
         # A Dashboard goes on sending when its page has gone, which would keep its kernel for ever.
         "MappingKernelManager": {
             "cull_idle_timeout": _IDLE_SECONDS,

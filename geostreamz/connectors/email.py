@@ -17,7 +17,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field as Bounds
 from pydantic import PositiveInt, SecretStr, model_validator
 
-from geostreamz.connectors.base.messaging import SendCeiling, field_lines
+from geostreamz.connectors.base.messaging import SendCeiling, check_templates, field_lines
 from geostreamz.connectors.net.listeners import Host, Port, host_name, is_loopback, port_number
 from geostreamz.connectors.net.tls import TlsOption, client_context
 from geostreamz.contracts.durations import Duration
@@ -30,7 +30,7 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.locations import VARIABLE, expand_variables
-from geostreamz.messages import Error, about
+from geostreamz.messages import Error
 
 _ADDRESS = re.compile(r"(?!.*=\?)[\w.!#$&'*+/=?^`|~-]+@[\w-]+(\.[\w-]+)*", re.ASCII)
 _BREAKS = re.compile(r"[\s\x00-\x1f\x7f]+")
@@ -101,11 +101,7 @@ class Email(Sender):
         return 1
 
     def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
-        for option, text in (("subject", self.subject), ("body", self.body or ""), *self._addresses):
-            with about(option):
-                template = Template(text)
-                if definition:
-                    template.check(definition)
+        check_templates([("subject", self.subject), ("body", self.body or ""), *self._addresses], definition)
 
     def open(self, context: WriterContext) -> Writer:
         self.check(context.definition, context.upstream)

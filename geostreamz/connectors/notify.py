@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PositiveInt, SecretStr
 
-from geostreamz.connectors.base.messaging import SendCeiling, field_lines
+from geostreamz.connectors.base.messaging import SendCeiling, check_templates, field_lines
 from geostreamz.connectors.http.client import PASSING_STATUSES
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.link_errors import LinkError
@@ -19,7 +19,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.extras import needed
 from geostreamz.locations import VARIABLE, expand_variables
-from geostreamz.messages import Error, about
+from geostreamz.messages import Error
 
 _INCIDENT_BODY = "{name}: {trackId}. {description}"
 _KINDS = {"Warning": "warning", "Urgent": "failure"}
@@ -60,11 +60,7 @@ class Notify(Sender):
         return 1
 
     def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
-        for option, text in (("title", self.title), ("body", self.body or "")):
-            with about(option):
-                template = Template(text)
-                if definition:
-                    template.check(definition)
+        check_templates([("title", self.title), ("body", self.body or "")], definition)
 
     def open(self, context: WriterContext) -> Writer:
         self.check(context.definition, context.upstream)

@@ -2,13 +2,15 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 
 from geostreamz.contracts.durations import write_duration
+from geostreamz.contracts.templates import Template
 from geostreamz.events.batch import Batch
 from geostreamz.events.convert.texts import as_text
-from geostreamz.messages import Error
+from geostreamz.events.definition import Definition
+from geostreamz.messages import Error, about
 
 
 class SendCeiling:
@@ -38,3 +40,12 @@ def field_lines(batch: Batch) -> list[str]:
     fields = batch.definition.fields
     columns = [as_text(batch[name], field).fill_null("").to_pylist() for name, field in fields.items()]
     return ["\n".join(map("{}: {}".format, fields, row)) for row in zip(*columns, strict=True)]
+
+
+def check_templates(texts: Iterable[tuple[str, str]], definition: Definition | None) -> None:
+    """Refuse the text of any of these options if it is no template, or names a field that the events lack."""
+    for option, text in texts:
+        with about(option):
+            template = Template(text)
+            if definition:
+                template.check(definition)

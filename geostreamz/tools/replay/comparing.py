@@ -165,5 +165,6 @@ def _rows_of(
     kept: dict[str, outputs.Memory] = {}
     tried = on_the_past(description, replay, lambda own: kept.setdefault(own.name, outputs.Memory()), calls=calls)
     with service_apart(name, tried) as service:
-        service.run()
+        if not service.run().query("kind == 'input'")["in"].sum():
+            raise Error("the past has no events, or none in its range. A recording's range is of when they arrived.")
     return {output: rows_in(memory) for output, memory in kept.items()}

@@ -13,7 +13,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.steps.incident.rows import is_incident, starts_of
 
 _START = "incident_start"
-_NAMES = ("fence", "fence_category", "transition", "pair_id", "edge_id", "stop_id")
+_NAMES = ("fence", "transition", "pair_id", "edge_id", "stop_id")
 _STARTS = ("visit", "window", "trip", "stop", "meeting", "approach", "idle", "gap")
 _OF_THE_RULE_OR_OF_PEOPLE = {
     "id",
@@ -43,8 +43,9 @@ def settled(rows: Batch) -> Batch:
     definition = rows.definition
     if is_incident(definition):
         ids = rows["id"].dictionary_encode().indices.to_numpy()
-        start = as_dates(starts_of(rows)[np.unique(ids, return_index=True)[1]][ids])
-        return rows.with_columns(definition.with_fields({_START: "date"}), {_START: start}).take(_last_of_each(ids))
+        firsts = np.unique(ids, return_index=True)[1][ids]  # nobody acknowledges in a replay, so all would end urgent
+        own = {_START: as_dates(starts_of(rows)[firsts]), "alertType": rows["alertType"].take(firsts)}
+        return rows.with_columns(definition.with_fields({_START: "date"}), own).take(_last_of_each(ids))
     if "window_start" in definition:
         return rows.take(_last_of_each(_texts(rows, _key_of(definition)).dictionary_encode().indices.to_numpy()))
     return rows
@@ -55,6 +56,10 @@ def matched(old: Batch, new: Batch) -> Matches:
     shared = [name for name in new.definition.fields if name in old.definition]
     key = [name for name in _key_of(new.definition) if name in shared]
     values = [name for name in shared if not _is_incidental(name, new.definition)]
+    # Fences with no categories of their own have their file's name for one, and a changed copy has another name.
+    for name in [name for name in values if name.endswith("fence_category")]:
+        if all(pc.count_distinct(rows[name]).as_py() <= 1 for rows in (old, new)):
+            values.remove(name)
     was, now = _pairs(_texts(old, values), _texts(new, values))
     old, new = _without(old, was), _without(new, now)
     was, now = _pairs(_texts(old, key), _texts(new, key)) if key else (was[:0], now[:0])
@@ -64,7 +69,9 @@ def matched(old: Batch, new: Batch) -> Matches:
         one, other = (as_json(rows[name], rows.definition[name]) for rows in (before, after))
         for row in pc.indices_nonzero(pc.not_equal(one, other)).to_pylist():
             is_shape = new.definition[name].type == "geometry"
-            changes[row].append(name if is_shape else f"{name}: {one[row]} → {other[row]}".replace('"', ""))
+            changes[row].append(
+                f"{name} differs" if is_shape else f"{name}: {one[row]} → {other[row]}".replace('"', "")
+            )
     return Matches(_without(new, now), _without(old, was), after, list(map("; ".join, changes)))
 
 

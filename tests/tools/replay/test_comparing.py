@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import shapely
 
 import geostreamz as gs
 from tests.runtime.restarts import contents
@@ -51,6 +52,22 @@ def test_incidents_count_once_and_match_though_a_rule_gives_them_other_ids(folde
     assert gs.compare(old, new, replay=past.copy(end=at(5))).summary.loc["log", COUNTS].tolist() == [2, 2, 2, 0, 0, 0]
 
 
+def test_a_copy_of_the_fences_under_another_name_changes_nothing(folder):
+    for name in ("zones.geojson", "zones_2.geojson"):
+        Path(name).write_text(shapely.to_geojson(shapely.box(0, 0, 1, 1)))
+    old, new = (
+        version(lambda feed, path=path: feed.geofence(gs.Geofences.read(path))) for path in folder.glob("zones*")
+    )
+    assert gs.compare(old, new, replay=keep([fix(0)])).summary.loc["log", COUNTS].tolist() == [1, 1, 1, 0, 0, 0]
+
+
+def test_a_change_of_severity_shows_though_every_incident_escalates(folder):
+    rules = [{"escalate_after": "1s", "severity": severity} for severity in ("notification", "warning")]
+    old, new = (version(lambda feed, rule=rule: feed.incident("n > 0", **rule)) for rule in rules)
+    change = gs.compare(old, new, replay=keep([fix(0, n=1), fix(9)]))
+    assert change.altered["changes"].tolist() == ["alertType: Notification → Warning"]
+
+
 def test_windows_match_by_key_and_start_and_new_fields_are_named(folder):
     keep([fix(0, n=1), fix(1, n=5), fix(60, n=5), fix(200, n=1)])
     old = version(lambda feed: feed.window("1min", key="id"))
@@ -86,6 +103,8 @@ def test_mistakes_are_named(folder):
         gs.compare(one, two, replay=past)
     with pytest.raises(gs.Error, match="input other: it has no end, and was given no past"):
         gs.compare(one, two, replay={"feed": past})
+    with pytest.raises(gs.Error, match="none in its range"):
+        gs.compare(one, one, replay=past.copy(start="2030-01-01"))
     Path("empty").mkdir()
     with pytest.raises(gs.Error, match="neither a history nor a recording"):
         gs.compare(one, one, replay="empty")

@@ -99,7 +99,7 @@ class Header(Panel):
         place = "a streamz pipeline"
         if not isinstance(shown, Pipeline):
             works = shown.may_work_alerts and any(element.type == "incident" for element in shown.started.values())
-            place = f"{shown.place} · read-only{', but for alerts' * works}"
+            place = f"{shown.place} · {'you can work alerts' if works else 'read-only'}"
         return Snapshot(_header(shown, shown.status, shown.stats()) | {"place": place, "replays": False, "speed": None})
 
 

@@ -135,7 +135,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         self._canvas = MapCanvas(
             layers,
             fences=own_fences,
-            occupancy=occupancy,
+            occupancy=occupancy and not compared,
             fitting=None if "center" in options else {name: options[name] for name in {"zoom"} & options.keys()},
             map_id=self.model_id,
             background=ground,

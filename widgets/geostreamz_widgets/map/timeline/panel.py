@@ -19,7 +19,7 @@ from geostreamz_widgets.map.colors import CLASSES
 from geostreamz_widgets.map.data.still import StillEvents
 from geostreamz_widgets.map.map_layer import MapLayer
 from geostreamz_widgets.map.style import LayerStyle
-from geostreamz_widgets.map.timeline.pasts import Pasts, Extent
+from geostreamz_widgets.map.timeline.pasts import Extent, Pasts
 from geostreamz_widgets.shared import assets, texts
 from geostreamz_widgets.shared.background import BackgroundValue
 from geostreamz_widgets.shared.panel import Panel, Snapshot
@@ -121,7 +121,9 @@ class Timeline(Panel):
             track = self._canvas.opened_track or self._canvas.following
             wanted = moment, track, list(survey.tracks), survey.range and survey.range[1] < moment and self._surveys
             layers, trouble = self._frame.get(wanted, partial(self._drawn, survey.tracks, moment, track))[1]
-        self._canvas.past = layers
+        self._canvas.past, remark = layers, "The map shows the past." if layers else ""
+        if moment is not None and survey.range and not survey.range[0] - 10**6 <= moment <= survey.range[1] + 10**6:
+            remark = f"That is {'before' if moment < survey.range[0] else 'after'} all of the history."
         return Snapshot(
             {
                 "shown": is_known,
@@ -132,7 +134,7 @@ class Timeline(Panel):
                 "playing": self._is_playing,
                 "speed": self._speed,
                 "hasLive": has_live,
-                "note": self._refusal or trouble or survey.note or ("The map shows the past." if layers else ""),
+                "note": self._refusal or trouble or survey.note or remark,
             }
         )
 
