@@ -1,11 +1,13 @@
 """What it costs to keep a history, and to ask it.
 
 python -m tests.benchmarks.history [--rows N]. 10,000 tracks give 2,000,000 rows a day. Each question is asked in a new
-process, after one small one that loads the code, and of a history a tenth as long too.
+process, after one small one that loads the code, in turns with a history a tenth as long. Figures are medians of five.
 """
 
 import argparse
+import gc
 import multiprocessing
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -36,6 +38,7 @@ def ask(path, question, days):
         '`at`, with `max_age="1h"`': lambda: past.at(noon, max_age="1h"),
         "One track's day": lambda: past.between(noon.floor("D"), noon.ceil("D"), track=IDS[7]),
     }
+    gc.collect()  # or the collection that importing has made due falls in some of the timings
     began, rows = time.perf_counter(), len(questions[question]())
     assert rows > 100
     return time.perf_counter() - began, int(
@@ -60,10 +63,14 @@ def main():
                 began = time.process_time()
                 run(gs.inputs.Frame(frame), AIS, output=output)
                 spent[name] += (time.process_time() - began) * (0 < day < 5)
-            if day + 1 in (days // 10, days):
-                for question in ("`at`", '`at`, with `max_age="1h"`', "One track's day"):
-                    tries = [pool.apply(ask, (path, question, day + 1)) for _ in range(3)]
-                    answers.setdefault(question, []).append(min(tries))
+            if day + 1 == days // 10:
+                shutil.copytree(path, tenth := Path(folder, "tenth"))
+        for question in ("`at`", '`at`, with `max_age="1h"`', "One track's day"):
+            turns = [
+                [pool.apply(ask, (own, question, length)) for own, length in ((tenth, days // 10), (path, days))]
+                for _ in range(5)
+            ]
+            answers[question] = np.median(turns, axis=0)
         size = sum(part.stat().st_size for part in path.rglob("*.parquet")) / (days * DAILY)
     print(f"A history costs {spent['history'] / spent['file']:.2f} times a Parquet file, and {size:.0f} bytes a row.\n")
     print(f"| Question | Seconds, of {days * DAILY:,} rows | Times those of a tenth | Peak MB |\n|---|---|---|---|")

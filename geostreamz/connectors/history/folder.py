@@ -26,6 +26,8 @@ VERSION = 1
 # Readers of a folder of Parquet pass over names that begin with _, and patterns over those with another suffix.
 HEADER, LOCK, NEWEST, DRAFT = "_history.json", "_history.lock", "_newest", "_draft"
 FIELDS = "0.parquet"  # it has no rows, and comes first, which is where readers of a folder look for its fields
+SPANS = (64, 8, 1)
+"""The days that summaries cover. Each begins at a multiple of its span."""
 REMOVED = "_removed"
 """The field that a history gains with its first removal."""
 _NOTE = b"geostreamz"
@@ -131,6 +133,10 @@ class HistoryFolder:
     def folder_of(self, day: int) -> Path:
         """Return the folder of a day."""
         return self.path / (_FIRST_DAY + timedelta(days=day)).isoformat()
+
+    def summary_of(self, day: int, span: int) -> Path:
+        """Return the file for each track's last row in the span of days that has this one."""
+        return self.folder_of(day) / NEWEST if span == 1 else self.path / f"{NEWEST}_{span}_{day // span}"
 
     def paths(self, day: int) -> list[Path]:
         """Return a day's parts, in the order in which they were begun."""

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.connectors.history.folder import LOCK, NEWEST, REMOVED, HistoryFolder, Write, opened
+from geostreamz.connectors.history.folder import LOCK, REMOVED, SPANS, HistoryFolder, Write, opened
 from geostreamz.connectors.history.reading import newest_rows
 from geostreamz.contracts.durations import Duration, microseconds
 from geostreamz.contracts.output import Output, UpstreamInfo, Writer, WriterContext
@@ -208,20 +208,24 @@ class _HistoryWriter(Writer):
                     rows = rows.filter(np.repeat(kept, [write.rows for write in part.writes]))
                     writes = [write for write, stays in zip(part.writes, kept, strict=True) if stays]
                     self._folder.write(path, rows, writes) if writes else path.unlink()
-            if not (self._folder.folder_of(day) / NEWEST).exists():
+            if not self._folder.summary_of(day, 1).exists():
                 self._unsummed.add(day)
 
     def _change(self, day: int) -> None:
-        (self._folder.folder_of(day) / NEWEST).unlink(missing_ok=True)
+        for span in SPANS:
+            self._folder.summary_of(day, span).unlink(missing_ok=True)
         self._unsummed.add(day)
 
     def _sum_up(self, days: set[int]) -> None:
-        """Write each track's newest row of these days, which spares `History.at` reading them."""
-        for day in sorted(days) if self._folder.definition.track_id else ():
-            with contextlib.suppress(Error):  # a query tells of a damaged part
-                if len(rows := newest_rows(self._folder, day * DAY, (day + 1) * DAY)):
-                    self._folder.write(self._folder.folder_of(day) / NEWEST, rows, [])
-        self._unsummed -= days
+        """Write each track's newest row of these days, and of spans that are over, for `History.at`."""
+        folder, self._unsummed = self._folder, self._unsummed - days
+        for span in reversed(SPANS) if days and folder.definition.track_id else ():
+            over = {day // span for day in folder.days(end=self._newest_time // DAY // span * span * DAY)}
+            for first in sorted(days) if span == 1 else (number * span for number in sorted(over)):
+                if not (path := folder.summary_of(first, span)).exists():
+                    with contextlib.suppress(Error):  # a query tells of a damaged part
+                        if len(rows := newest_rows(folder, first * DAY, (first + span) * DAY)):
+                            folder.write(path, rows, [])
 
     def _retire(self) -> None:
         if self._keep_for and (first := (self._newest_time - self._keep_for) // DAY) > self._first_day_kept:

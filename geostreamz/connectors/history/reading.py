@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.connectors.history.folder import NEWEST, HistoryFolder, Part, opened
+from geostreamz.connectors.history.folder import SPANS, HistoryFolder, Part, opened
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, Integers, as_microseconds
 from geostreamz.events.convert.dates import DAY
 from geostreamz.events.keys import KeyIndex, as_key
@@ -47,14 +47,18 @@ def rows_between(
 
 def newest_rows(folder: HistoryFolder, start: int, end: int) -> pa.RecordBatch:
     """Return each track's last row from `start` and before `end`, in time order. Of a tie, the last one written."""
-    newest = _Newest(folder)
+    newest, unseen_before = _Newest(folder), AFTER_ALL
     for day in reversed(folder.days(start, end)):
-        with contextlib.suppress(FileNotFoundError):
-            if (day + 1) * DAY <= end:
-                with opened(folder.folder_of(day) / NEWEST) as summary:
+        for span in SPANS if day < unseen_before else ():
+            first = day // span * span
+            if (first + span) * DAY <= end and first + span <= unseen_before:
+                with contextlib.suppress(FileNotFoundError), opened(folder.summary_of(day, span)) as summary:
                     newest.look_at([summary], start, end)
-                continue
-        newest.look_at(folder.parts(day, backwards=True), start, end)
+                    unseen_before = first
+                    break
+        if day < unseen_before:
+            newest.look_at(folder.parts(day, backwards=True), start, end)
+            unseen_before = day
     return newest.rows()
 
 

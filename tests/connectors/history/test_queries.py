@@ -66,6 +66,25 @@ def test_events_that_come_late_and_one_at_a_time_are_found_as_pandas_finds_them(
     assert len(list(Path("past").rglob("*.parquet"))) == 3  # the small parts are merged
 
 
+def test_summaries_of_many_days_follow_late_events_and_retirement(service, folder):
+    draw = random.Random(5)
+    days = [*sorted(draw.uniform(0, 170) for _ in range(60)), *(draw.uniform(40, 170) for _ in range(6))]
+    events = [
+        fix(round(day * DAY), draw.random(), str(draw.randrange(25)), draw.random(), n) for n, day in enumerate(days)
+    ]
+    service.input(gs.inputs.Push(), FIX, name="feed").output(gs.outputs.History("past", keep_for="150d"))
+    service.start()
+    for start in range(0, len(events), 6):
+        service.push("feed", events[start : start + 6])
+        service.flush()
+    service.stop()
+    events = pd.DataFrame(events)
+    kept = events[events["t"] >= (events["t"].max() - pd.Timedelta("150d")).floor("D")]
+    assert len(kept) < len(events)
+    assert list(Path("past").glob("_newest_64_*"))
+    check_answers(gs.History("past"), kept, draw, 12)
+
+
 def test_the_real_week_is_answered_as_pandas_answers(real_data, folder):
     events = real_week(real_data)
     check_answers(keep(events, batch_rows=5_000), events, random.Random(1), 15)
