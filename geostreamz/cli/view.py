@@ -145,6 +145,7 @@ def _voila(
             "open_browser": False,
             "token": token,
             "log_level": "ERROR",
+            "tornado_settings": {"websocket_ping_interval": 30_000, "websocket_ping_timeout": 30_000},
         },
         "VoilaConfiguration": {"file_allowlist": [], "strip_sources": True, "progressive_rendering": False},
         "KernelManager": {"transport": "ipc"} if os.name == "posix" else {},  # so that a kernel has no port
