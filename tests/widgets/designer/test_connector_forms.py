@@ -20,7 +20,7 @@ FIXES = "id,t,x,y,n\n" + "".join(f"a,2024-01-01T00:00:0{n}Z,4.5,52.5,{n}\n" for 
 
 
 @pytest.fixture
-def forms(tmp_path):
+def forms(tmp_path, monkeypatch):
     """The outputs, the inputs that listen for them, and the inputs that read what they have stored."""
     tcp, udp, http, socket, stream = (str(free_port()) for _ in range(5))
 
@@ -39,6 +39,7 @@ def forms(tmp_path):
             connection.execute("CREATE EXTENSION postgis")
         broker = {"host": "127.0.0.1", "port": str(mosquitto.port), "username": "fleet", "password": "${MQTT_PASSWORD}"}
         mail = {"host": "127.0.0.1", "port": str(box.email().port), "sender": "a@example.org", "subject": "{id}"}
+        monkeypatch.setitem(SECRETS, "CHAT_URL", stack.enter_context(web_server(answer)).replace("http", "json"))
         listening = {
             "tcp": {"port": tcp},
             "udp": {"port": udp},
@@ -58,6 +59,8 @@ def forms(tmp_path):
             "feature_layer": {"url": layer},
             "postgis": database | {"table": "fixes"},
             "email": mail | {"to": ["b@example.org"]},
+            "notify": {"url": "${CHAT_URL}"},
+            "history": {"path": "kept"},
             "stream_service": {"port": stream},
             "geopackage": {"path": "sent.gpkg"},
             "file": {"path": "sent/fixes.csv"},
@@ -71,6 +74,7 @@ def forms(tmp_path):
             "folder": {"path": "sent", "settle": "100ms"},
             "archive": {"path": "sent"},
             "recording": {"path": "recorded"},
+            "history": {"path": "kept"},
             "generator": {"fields": [["n", "event_number()"]], "events": "4"},
         }
         yield listening, outputs, reading
