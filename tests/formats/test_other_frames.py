@@ -25,7 +25,7 @@ def other(request):
         "batch": lambda table: table.to_batches()[0],
         "reader": pa.Table.to_reader,
         "polars": polars.from_arrow,
-        "duckdb": lambda table: duckdb.connect().from_arrow(table),
+        "duckdb": duckdb.from_arrow,
     }[request.param]
 
 
