@@ -22,6 +22,7 @@ from geostreamz.server.state.server_state import ServerState
 
 _log = logging.getLogger(__name__)
 _THREADS = 16
+_ACCESS: web.RequestKey[Access | None] = web.RequestKey("access")
 _LIMITS = {Access.read: "read", Access.alerts: "read, and work alerts"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: RETRY_LATER}
 _PUBLIC = {route.path for route in ROUTES if route.public}
@@ -33,7 +34,7 @@ def application(state: ServerState, tokens: Mapping[Access, bytes], exits: Async
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            _admit(request, tokens)
+            request[_ACCESS] = _admit(request, tokens)
             return await handler(request)
         except web.HTTPMethodNotAllowed as error:
             allowed = error.headers["Allow"]
@@ -58,7 +59,7 @@ def application(state: ServerState, tokens: Mapping[Access, bytes], exits: Async
         pool = pools[
             "watch" if route.path in ("/health", "/metrics") else "past" if PAST in route.path else route.method
         ]
-        made.router.add_route(route.method, route.path, partial(_answer, state, route, pool, tokens))
+        made.router.add_route(route.method, route.path, partial(_answer, state, route, pool))
     return made
 
 
@@ -73,10 +74,8 @@ def _admit(request: web.Request, tokens: Mapping[Access, bytes]) -> Access | Non
     return access
 
 
-async def _answer(
-    state: ServerState, route: Route, pool: ThreadPoolExecutor, tokens: Mapping[Access, bytes], request: web.Request
-) -> web.Response:
-    if (access := _admit(request, tokens)) and access < route.needs:
+async def _answer(state: ServerState, route: Route, pool: ThreadPoolExecutor, request: web.Request) -> web.Response:
+    if (access := request[_ACCESS]) and access < route.needs:
         raise RefusalError(403, f"this token may only {_LIMITS[access]}.")
     query = route.read_query(request.query)
     async with body_of(request, route.most_bytes) if route.takes else nullcontext(b"") as body:

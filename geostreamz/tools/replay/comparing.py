@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from geostreamz import outputs
 from geostreamz.connectors.python.memory import rows_in
-from geostreamz.contracts.description import Description, LogicalNode
+from geostreamz.contracts.description import Description, LogicalNode, reaching_outputs
 from geostreamz.events.batch import Batch, as_dates
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84
@@ -38,8 +38,6 @@ _DIFFERENCE = Definition(
 
 class Comparison:
     """The rows that a change to a service adds, removes and alters. `gw.LiveMap` draws one."""
-
-    name = "comparison"
 
     def __init__(self, old: Mapping[str, Batch], new: Mapping[str, Batch], description: Description) -> None:
         self.description = description
@@ -85,7 +83,8 @@ class Comparison:
                 if track := rows.definition.track_id:
                     columns["track"] = as_key(rows[track])
                 if crs := rows.definition.crs:
-                    lon, lat = (pa.array(axis, from_pandas=True) for axis in _lon_lat(rows, crs))
+                    x, y = rows.points()
+                    lon, lat = (pa.array(axis, from_pandas=True) for axis in transform(x, y, crs, WGS84))
                     columns |= {"lon": lon, "lat": lat}
                 arrays = [
                     columns.get(field.name, pa.nulls(len(rows), field.type)) for field in _DIFFERENCE.arrow_schema
@@ -109,7 +108,7 @@ class Comparison:
             for name, values in [("changes", own.changes)] * (change == "altered") + [("output", [output] * len(rows))]:
                 frame.insert(0, name + "_" * (name in frame), pd.array(values, "string"))
             frames.append(frame)
-        filled = [frame for frame in frames if len(frame)] or frames[:1] or [pd.DataFrame(columns=["output"])]
+        filled = [frame for frame in frames if len(frame)] or frames[:1]
         return pd.concat(filled, ignore_index=True)
 
 
@@ -126,15 +125,10 @@ def compare(old: Compared, new: Compared, *, replay: Past | Mapping[str, Past], 
     for which, description in (("old", was), ("new", now)):
         with about(f"the {which} service"):
             wanted = {name: logical for name, logical in description.items() if is_all or name not in unchanged}
-            rows.append(_rows_of(which, wanted, replay, calls=calls) if _has_outputs(wanted) else {})
+            rows.append(_rows_of(which, wanted, replay, calls=calls) if reaching_outputs(wanted) else {})
     if not any(rows):
         raise Error("neither service has an output, so there is nothing to compare.")
     return Comparison(rows[0], rows[1], now)
-
-
-def _lon_lat(rows: Batch, crs: str) -> tuple[Any, Any]:
-    x, y = rows.points()
-    return transform(x, y, crs, WGS84)
 
 
 def _description(given: Compared) -> Description:
@@ -143,10 +137,6 @@ def _description(given: Compared) -> Description:
     if not isinstance(given, Service | Mapping):
         raise Error(f"compare takes two services, or their files, not {given!r:.80}.")
     return given.description if isinstance(given, Service) else given
-
-
-def _has_outputs(description: Description) -> bool:
-    return any(logical.kind == "output" for logical in description.values())
 
 
 def _only_keeps_inputs(output: LogicalNode, old: Description, new: Description) -> bool:

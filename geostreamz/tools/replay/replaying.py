@@ -45,8 +45,8 @@ def own_pasts(description: Description) -> dict[str, StoredInput]:
     pasts: dict[str, StoredInput] = {}
     for name, logical in description.items():
         source = logical.element
-        if isinstance(source, StoredInput) and not source.copy(loop=False).endless:
-            pasts[name] = source.copy(record=None, speed=None, loop=False)
+        if isinstance(source, StoredInput) and not _once(source).endless:
+            pasts[name] = _once(source)
         elif isinstance(source, inputs.LiveInput) and source.record:
             pasts[name] = inputs.Recording(source.record.path)
     for name, history in histories_in(description).items():
@@ -111,6 +111,11 @@ def claim_folder(folder: Path) -> None:
     (folder / _MARK).touch()
 
 
+def _once(source: StoredInput) -> StoredInput:
+    """Return an input that is played once, at full speed, and not recorded."""
+    return source.copy(record=None, speed=None, loop=False)
+
+
 def _by_input(description: Description, replay: Past | Mapping[str, Past]) -> dict[str, StoredInput]:
     own = [name for name, logical in description.items() if logical.kind == "input"]
     if not isinstance(replay, Mapping):
@@ -125,9 +130,9 @@ def _by_input(description: Description, replay: Past | Mapping[str, Past]) -> di
 
 def _input(logical: LogicalNode, own: Input, past: StoredInput | None) -> LogicalNode:
     if past is None:
-        if not isinstance(own, StoredInput) or own.copy(loop=False).endless:
+        if not isinstance(own, StoredInput) or _once(own).endless:
             raise Error("it has no end, and was given no past. Give one for each such input, by its name.")
-        return replace(logical, element=own.copy(record=None, speed=None, loop=False))
+        return replace(logical, element=_once(own))
     if past.endless or past.record:
         raise Error("its past should neither loop nor be recorded.")
     definition = own.gives(logical.definition) if logical.definition else past.infer(name=logical.name)
@@ -143,7 +148,7 @@ def as_history(past: Past, folder: Path, definition: Definition | None = None) -
     """Return a history that has the events of the past. That of a recording or a file is written in `folder`."""
     if isinstance(source := past_at(past), inputs.History):
         return source
-    source = source.copy(record=None, speed=None, loop=False)
+    source = _once(source)
     definition = definition or source.infer(**{"guess_roles": True} if isinstance(source, inputs.File) else {})
     elements = [
         LogicalNode("past", source, {}, definition),

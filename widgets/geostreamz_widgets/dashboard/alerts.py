@@ -1,8 +1,6 @@
 """The Alerts tab of a Dashboard. static/alerts.js is the other end."""
 
-import math
 import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +11,10 @@ from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.map.live_map import LiveMap
 from geostreamz_widgets.map.timeline.pasts import mark_of
 from geostreamz_widgets.shared import texts
-from geostreamz_widgets.shared.background import BackgroundValue
+from geostreamz_widgets.shared.background import RenewedValue
 
 _LISTED = 200
-_SECONDS_BETWEEN, _SHARE_OF_TIME = 1.0, 0.05
+_SECONDS_BETWEEN = 1.0
 
 
 class AlertList:
@@ -26,9 +24,9 @@ class AlertList:
         self, service: gs.Service | RemoteCache, live_map: LiveMap | None, on_ready: Callable[[], None]
     ) -> None:
         self._service, self._map, self._on_ready = service, live_map, on_ready
-        self._rows: BackgroundValue[list[dict[Any, Any]]] = BackgroundValue([], on_ready)
+        self._rows: RenewedValue[list[dict[Any, Any]]] = RenewedValue([], self._look, _SECONDS_BETWEEN, on_ready)
         self._listed: list[dict[Any, Any]] = []
-        self._looks, self._next_look, self._problem = 0, 0.0, ""
+        self._problem = ""
 
     def receive(self, message: dict[str, Any]) -> None:
         """Act on an alert."""
@@ -41,9 +39,7 @@ class AlertList:
 
     def snapshot(self) -> dict[str, Any]:
         """Return what the tab shows."""
-        if time.monotonic() >= self._next_look:
-            self._looks, self._next_look = self._looks + 1, math.inf
-        self._listed = self._rows.get(self._looks, self._look)[1]
+        self._listed = self._rows.get()
         return {
             "rows": [
                 {"id": row["id"], "acknowledged": bool(row["dismissed"]), "cells": _cells(row)}
@@ -57,13 +53,10 @@ class AlertList:
         }
 
     def _look(self) -> list[dict[Any, Any]]:
-        began = time.monotonic()
         try:
             return list(self._service.alerts(last=_LISTED + 1).to_dict("records"))
         except Exception:  # noqa: BLE001 - the header says why a service cannot be reached
             return self._listed
-        finally:
-            self._next_look = began + max(_SECONDS_BETWEEN, (time.monotonic() - began) / _SHARE_OF_TIME)
 
     def _work(self, message: dict[str, Any]) -> None:
         service = self._service.remote if isinstance(self._service, RemoteCache) else self._service
@@ -78,7 +71,7 @@ class AlertList:
             self._problem = ""
         except Exception as error:  # noqa: BLE001 - no cell is there to show it
             self._problem = texts.reason(error)
-        self._looks += 1
+        self._rows.renew()
         self._on_ready()
 
 

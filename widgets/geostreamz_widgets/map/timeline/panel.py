@@ -21,12 +21,12 @@ from geostreamz_widgets.map.map_layer import MapLayer
 from geostreamz_widgets.map.style import LayerStyle
 from geostreamz_widgets.map.timeline.pasts import Extent, Pasts
 from geostreamz_widgets.shared import assets, texts
-from geostreamz_widgets.shared.background import BackgroundValue
+from geostreamz_widgets.shared.background import BackgroundValue, RenewedValue
 from geostreamz_widgets.shared.panel import Panel, Snapshot
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _TRAIL, _OLDEST = timedelta(hours=1), timedelta(days=1)
-_SURVEY_SECONDS, _SHARE_FOR_SURVEYS = 3.0, 0.05
+_SURVEY_SECONDS = 3.0
 
 
 class Timeline(Panel):
@@ -41,8 +41,7 @@ class Timeline(Panel):
         self._canvas, self._pasts, self._style = canvas, pasts, style
         self._moment: int | None = None
         self._speed, self._playing_since = 60.0, math.inf
-        self._survey: BackgroundValue[Extent] = BackgroundValue(Extent({}, note="Reading the past…"), self.hurry)
-        self._surveys, self._next_survey = 0, 0.0
+        self._survey = RenewedValue(Extent({}, note="Reading the past…"), self._new_survey, _SURVEY_SECONDS, self.hurry)
         self._range: tuple[int, int] | None = None
         self._frame: BackgroundValue[tuple[list[MapLayer], str]] = BackgroundValue(([], ""), self.hurry)
         self._layers: dict[str, tuple[StillEvents, MapLayer]] = {}
@@ -108,7 +107,7 @@ class Timeline(Panel):
 
     def snapshot(self) -> Snapshot:
         is_known = self._pasts.is_known
-        survey = self._surveyed() if is_known else Extent({})
+        survey = self._survey.get() if is_known else Extent({})
         self._range, has_live = survey.range, bool(self._canvas.layers)
         if survey.range:
             (first, last), now = survey.range, self._now()
@@ -119,7 +118,7 @@ class Timeline(Panel):
         layers, trouble = list[MapLayer](), ""
         if (moment := self._now()) is not None and survey.tracks:
             track = self._canvas.opened_track or self._canvas.following
-            wanted = moment, track, list(survey.tracks), survey.range and survey.range[1] < moment and self._surveys
+            wanted = moment, track, list(survey.tracks), survey.range and survey.range[1] < moment and self._survey.turn
             layers, trouble = self._frame.get(wanted, partial(self._drawn, survey.tracks, moment, track))[1]
         self._canvas.past, remark = layers, "The map shows the past." if layers else ""
         if moment is not None and survey.range and not survey.range[0] - 10**6 <= moment <= survey.range[1] + 10**6:
@@ -150,19 +149,11 @@ class Timeline(Panel):
         played = max(time.monotonic() - self._playing_since, 0.0) * self._speed
         return None if (moment := self._moment) is None else moment + int(played * 1e6)
 
-    def _surveyed(self) -> Extent:
-        if time.monotonic() >= self._next_survey:
-            self._surveys, self._next_survey = self._surveys + 1, math.inf
-        return self._survey.get(self._surveys, self._new_survey)[1]
-
     def _new_survey(self) -> Extent:
-        began = time.monotonic()
         try:
             return self._pasts.survey()
         except Exception as error:  # noqa: BLE001 - no cell is there to show it
             return Extent({}, note=texts.reason(error))
-        finally:
-            self._next_survey = began + max(_SURVEY_SECONDS, (time.monotonic() - began) / _SHARE_FOR_SURVEYS)
 
     def _drawn(self, histories: dict[str, Any], moment: int, track: str | None) -> tuple[list[MapLayer], str]:
         """Return a layer for each history as it stood at a moment, or else why there are none."""
