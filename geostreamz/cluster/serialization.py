@@ -1,33 +1,34 @@
-"""Steps and their resources as bytes, between processes that run the same geostreamz."""
+"""Elements and their resources as bytes, between processes that run the same geostreamz."""
 
+import hashlib
 import io
 import pickle
-import threading
-import uuid
-from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
+from pydantic import SecretStr
 
-from geostreamz.cluster import worker_state
-from geostreamz.cluster.worker_pool import WorkerPool
+from geostreamz.connectors.python.push import Push
+from geostreamz.contracts.element import Element
 from geostreamz.contracts.python_objects import FrameOption
+from geostreamz.contracts.secrets import as_written
 from geostreamz.geo.fences import packing
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.locations import VARIABLE
 from geostreamz.messages import Error, describe
+from geostreamz.options import Options
 from geostreamz.runtime.plan import PhysicalNode
-
-_KEPT_VERSIONS = 4  # for each user, on each worker
+from geostreamz.steps import Merge
 
 User = tuple[str, str]
 """A step, and its name for a resource."""
 
 
-def bare_step(node: PhysicalNode) -> bytes:
-    """Return a step without the contents of its fences and tables, which travel as versions."""
+def pickled(element: Element) -> bytes:
+    """Return an element without the contents of its fences and tables, which travel as versions."""
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -42,7 +43,7 @@ def bare_step(node: PhysicalNode) -> bytes:
 
     file = io.BytesIO()
     try:
-        Pickler(file).dump(replace(node, operator=None, resources={}, versions={}))
+        Pickler(file).dump(element)
     except Exception as error:  # noqa: BLE001 - a user's function may hold anything
         raise Error(
             f"it cannot be sent to a worker ({describe(error)}). Have its function open what it needs itself."
@@ -54,46 +55,57 @@ def _no_fences(label: str) -> Geofences:
     return Geofences(label=label)
 
 
+def outline(node: PhysicalNode) -> PhysicalNode:
+    """Return an element's place in its plan, with a stand-in for the element itself."""
+    logical = replace(node.logical, element=Push() if node.logical.kind == "input" else Merge())
+    return replace(node, logical=logical, operator=None, resources={}, versions={}, plain_options=None)
+
+
+def has_literal_secret(value: Any) -> bool:
+    """Tell whether options hold a secret that is written out, and not named as ``${NAME}``."""
+    if isinstance(value, SecretStr):
+        return not VARIABLE.fullmatch(as_written(value))
+    members = dict(value).values() if isinstance(value, Options | Mapping) else value
+    return isinstance(value, Options | Mapping | list | tuple) and any(map(has_literal_secret, members))
+
+
+class SentVersion(NamedTuple):
+    """A version of a resource: one that the worker has, a change to the fences that it has, or a whole one."""
+
+    base: User | None
+    """The user whose newest version it is, or is a change to."""
+    data: bytes | None
+
+    def read(self, newest: Mapping[User, Any]) -> Any:
+        """Return the version, given the newest of each user."""
+        if self.base is None:
+            return pickle.loads(self.data or b"")
+        return packing.unpack(pickle.loads(self.data), newest[self.base]) if self.data else newest[self.base]
+
+
 class VersionSender:
-    """The sender of each version of a resource to each worker, once for all steps. Any thread may use it.
+    """The sender of versions to the workers of one assignment. Each goes once, however many steps use it."""
 
-    Fence edits go as changes.
-    """
+    def __init__(self) -> None:
+        self.first: dict[str, bytes] = {}
+        """The versions to begin with, by their digests."""
+        self._digests: dict[int, str] = {}
+        self._newest: dict[User, Any] = {}
 
-    def __init__(self, pool: WorkerPool) -> None:
-        self._pool = pool
-        self._sent: defaultdict[str, defaultdict[User, deque[tuple[Any, str]]]] = defaultdict(
-            lambda: defaultdict(deque)
-        )
-        self._lock = threading.Lock()
+    def begin_with(self, user: User, version: Any) -> str:
+        """Add a version to `first`, and return its digest."""
+        if id(version) not in self._digests:
+            self._digests[id(version)] = digest = hashlib.sha256(data := pickle.dumps(version)).hexdigest()
+            self.first[digest] = data
+        self._newest[user] = version
+        return self._digests[id(version)]
 
-    def token(self, worker: str, user: User, version: Any, given_up: Callable[[], bool]) -> str:
-        """Return the name under which a worker has a version, having sent it if need be."""
-        with self._lock:
-            for gone in self._sent.keys() - self._pool.alive:
-                del self._sent[gone]
-            users = self._sent[worker]
-            own = users[user]
-            token = next((token for sent in users.values() for value, token in sent if value is version), None)
-            before, base = own[-1] if own else (None, None)
-            token = token or self._send(worker, version, before, base, given_up)
-            if all(token != known for _, known in own):
-                own.append((version, token))
-            dropped = own.popleft()[1] if len(own) > _KEPT_VERSIONS else None
-            if dropped and all(dropped != known for sent in users.values() for _, known in sent):
-                self._pool.fire_and_forget(worker, worker_state.remove, dropped)
-            return token
-
-    def forget(self, worker: str) -> None:
-        """Assume that a worker has no versions."""
-        with self._lock:
-            self._sent.pop(worker, None)
-
-    def _send(self, worker: str, version: Any, before: Any, base: str | None, given_up: Callable[[], bool]) -> str:
+    def next(self, user: User, version: Any) -> SentVersion:
+        """Return a user's next version, for sending."""
+        holder = next((other for other, held in self._newest.items() if held is version), None)
+        before, self._newest[user] = self._newest[user], version
+        if holder:
+            return SentVersion(holder, None)
         if isinstance(version, FenceSet) and isinstance(before, FenceSet):
-            data = pickle.dumps(packing.pack(version, before))
-        else:
-            data, base = pickle.dumps(version), None
-        token = f"{self._pool.name}-{uuid.uuid4().hex}"
-        self._pool.result(self._pool.submit(worker, worker_state.keep_version, token, data, base), given_up)
-        return token
+            return SentVersion(user, pickle.dumps(packing.pack(version, before)))
+        return SentVersion(None, pickle.dumps(version))

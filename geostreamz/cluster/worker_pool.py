@@ -7,17 +7,20 @@ import math
 import sys
 import threading
 import time
-import uuid
-import warnings
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import Future
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple, Protocol
+from urllib.parse import urlsplit
 
+from geostreamz.cluster.calls import OPERATION, call
 from geostreamz.cluster.options import Cluster
 from geostreamz.cluster.scaling import LoadSample, Scaler
+from geostreamz.cluster.worker.handler import prepare
+from geostreamz.connectors.net.listeners import is_loopback
 from geostreamz.extras import needed
 from geostreamz.messages import Error, about, describe
 
@@ -27,20 +30,13 @@ _SECONDS_FOR_NEW_WORKERS, _SECONDS_FOR_ANY_WORKER = 300, 10
 _SECONDS_TO_ASK_AGAIN = 30
 SECONDS_TO_CLOSE = 3.0  # a worker or a scheduler that hangs must not keep a run from ending
 SECONDS_TO_CONNECT = 10
-_THREADS = 8  # so that a step that waits does not keep others from a worker
+_SECONDS_TO_ANSWER = 5
+_BYTES_BEFORE_SPILLING = 512 << 20  # of what Dask holds on a worker, which is the sorted rows of an archive
 _PACKAGES = ("geostreamz", "distributed")
-
-
-class WorkerLostError(Exception):
-    """An error which says that a worker is gone, or no longer has what it was given."""
 
 
 class ClusterGoneError(Error):
     """An error which says that the whole cluster is gone, which ends the run."""
-
-
-class RunEndedError(Exception):
-    """An error which says that the run has ended."""
 
 
 class Change(NamedTuple):
@@ -53,7 +49,7 @@ class Change(NamedTuple):
 
 
 class PoolUser(Protocol):
-    """A step or an input that keeps state on workers, or gives them work."""
+    """A pipeline that keeps state on workers, and gives them work."""
 
     @property
     def workers(self) -> Sequence[str]:
@@ -64,21 +60,6 @@ class PoolUser(Protocol):
         """The seconds of one worker's time that wait, and that several could share."""
 
 
-class WorkerCall(NamedTuple):
-    """A task that was submitted."""
-
-    future: Any
-    worker: str
-
-
-class IdleResult(NamedTuple):
-    """The result of a task that has waited for something to do."""
-
-    value: Any
-    seconds: float
-    """How long it waited, which is not counted as busy."""
-
-
 class WorkerPool:
     """The workers of one run. Making it connects, and raises unless there are workers that fit.
 
@@ -86,7 +67,7 @@ class WorkerPool:
     """
 
     def __init__(self, options: Cluster, notify: Callable[[str], None]) -> None:
-        self.options, self.name = options, uuid.uuid4().hex
+        self.options = options
         self.workers: tuple[str, ...] = ()
         """The workers to use now, oldest first."""
         self.changes: deque[Change] = deque(maxlen=1_000)
@@ -97,12 +78,14 @@ class WorkerPool:
         self.notify = notify
         self.alive: set[str] = set()
         """All the cluster's workers."""
-        self._unawaited: deque[WorkerCall] = deque(maxlen=1_000)  # Dask cancels a task once nothing refers to it
         self._fitting: list[str] = []
-        self._loading: dict[str, WorkerCall] = {}
+        self._loading: dict[str, Any] = {}
+        self._routes: dict[str, Callable[..., Awaitable[Any]]] = {}
+        self._doubted: set[str] = set()
         self._checked: set[str] = set()
-        self.busy_seconds, self._asked_at = 0.0, -math.inf
-        self._lock = threading.Lock()
+        self.busy_seconds = 0.0
+        """The time that all workers have worked. The run's loop adds to it."""
+        self._asked_at = -math.inf
         self._closed = threading.Event()
         self._exits = contextlib.ExitStack()
         try:
@@ -124,102 +107,48 @@ class WorkerPool:
         """Whether the scheduler is lost for good."""
         return bool(self.client.status == "closed")
 
-    def wait_for_workers(self, given_up: Callable[[], bool]) -> tuple[str, ...]:
-        """Return `workers`, once there are any."""
-        while not (workers := self.workers):
-            if self._closed.wait(_LOOK_SECONDS) or given_up():
-                raise RunEndedError
-            if self.is_gone:
-                raise self._without_scheduler(None)
-        return workers
+    @property
+    def is_here(self) -> bool:
+        """Whether all the workers are on this machine, so that ``localhost`` means the same to them."""
+        return all(is_loopback(urlsplit(address).hostname or "") for address in self.alive)
 
-    def submit(self, worker: str, function: Callable[..., Any], *arguments: Any) -> WorkerCall:
-        """Have a worker call a function."""
-        if self._closed.is_set():  # a user's client would take it, and nothing would remove what it left
-            raise RunEndedError
-        try:
-            # The arguments are wrapped, or Dask would look into each for futures.
-            future = self.client.submit(_timed, _OpaqueCall(function, arguments), pure=False, workers=[worker])
-        except Exception as error:  # noqa: BLE001 - Dask raises several kinds once its scheduler is gone
-            raise self._without_scheduler(error) from None
-        return WorkerCall(future, worker)
+    def usable(self) -> tuple[str, ...]:
+        """Return `workers`, but for those in doubt. Raise if there will never be any."""
+        if self.is_gone:
+            raise ClusterGoneError("the cluster's scheduler is gone.")
+        return () if self._doubted else self.workers
 
-    def fire_and_forget(self, worker: str, function: Callable[..., Any], *arguments: Any) -> None:
-        """Do as `submit`, for a task whose result nobody waits for."""
-        if worker in self.alive:
-            self._unawaited.append(self.submit(worker, function, *arguments))
+    def doubt(self, worker: str) -> None:
+        """Use a worker no more until it has answered again."""
+        self._doubted.add(worker)
 
-    def result(self, call: WorkerCall, given_up: Callable[[], bool] = bool) -> tuple[Any, float]:
-        """Wait for what the function returns or raises, and return that with the seconds that it took."""
-        fetching = self._fetch(call)
-        try:
-            while wait([fetching], _LOOK_SECONDS / 2).not_done:
-                self._check(call, given_up)
-            return self._outcome(call, fetching)
-        finally:
-            fetching.cancel()
+    def call(self, worker: str, pipeline: str, method: str, *arguments: Any) -> "Future[Any]":
+        """Call a method of a pipeline on a worker."""
+        if self.is_gone:  # its loop may have stopped
+            raise ClusterGoneError("the cluster's scheduler is gone.")
+        work = call(partial(self._send, worker), worker, pipeline, method, *arguments)
+        return asyncio.run_coroutine_threadsafe(work, self.client.loop.asyncio_loop)
 
-    async def awaited(self, call: WorkerCall) -> tuple[Any, float]:
-        """Do as `result`, on an event loop."""
-        fetching = asyncio.wrap_future(self._fetch(call))
-        try:
-            while (await asyncio.wait([fetching], timeout=_LOOK_SECONDS / 2))[1]:
-                self._check(call, bool)
-            return self._outcome(call, fetching)
-        finally:
-            fetching.cancel()
-
-    def close(self, clear: Callable[[str], Any]) -> None:
-        """Have each worker call `clear` with the pool's name. Then let go of the cluster, or shut down our own."""
-        deadline, calls = time.monotonic() + SECONDS_TO_CLOSE, []
-        with contextlib.suppress(RunEndedError, ClusterGoneError):
-            calls = [self.submit(worker, clear, self.name) for worker in self.alive]
-        self._unawaited += calls
-        while time.monotonic() < deadline and any(
-            not call.future.done() for call in calls if call.worker in self.alive
-        ):
-            time.sleep(_LOOK_SECONDS / 20)
+    def close(self) -> None:
+        """Let go of the cluster, or shut down our own."""
         self._closed.set()
         self._thread.join(SECONDS_TO_CLOSE)
         with contextlib.suppress(Exception):  # it may be gone already
             self._exits.close()
 
-    def _fetch(self, call: WorkerCall) -> "Future[Any]":
-        async def fetch() -> Any:
-            # Cancelled, Dask's gather leaves tasks behind whose errors are printed. Releasing the future ends it.
-            gathering = asyncio.ensure_future(self.client.gather(call.future, asynchronous=True))
-            gathering.add_done_callback(lambda done: done.cancelled() or done.exception())
-            try:
-                return await asyncio.shield(gathering)
-            finally:
-                call.future.release()
+    async def _send(self, worker: str, request: Any) -> Any:
+        """Go straight to a worker or, as from outside a Kubernetes cluster, by way of the scheduler."""
+        if worker not in self._routes:
+            route = partial(self._send_by_scheduler, worker)
+            with contextlib.suppress(OSError):
+                if self.client.direct_to_workers is not False:
+                    await asyncio.wait_for(self.client.rpc(worker).ping(), _SECONDS_TO_ANSWER)
+                    route = getattr(self.client.rpc(worker), OPERATION)
+            self._routes[worker] = route
+        return await self._routes[worker](request=request)
 
-        if self.is_gone:  # its loop may have stopped
-            raise self._without_scheduler(None)
-        return asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
-
-    def _check(self, call: WorkerCall, given_up: Callable[[], bool]) -> None:
-        """Dask would wait for ever for a task that is pinned to a worker that has died."""
-        if self._closed.is_set() or given_up():
-            raise RunEndedError
-        if self.is_gone:
-            raise self._without_scheduler(None)
-        if call.worker not in self.alive:
-            raise WorkerLostError(call.worker)
-
-    def _outcome(self, call: WorkerCall, fetching: "Future[Any] | asyncio.Future[Any]") -> tuple[Any, float]:
-        if error := fetching.cancelled() or fetching.exception():
-            raise WorkerLostError(call.worker) if self.client.status == "running" else self._without_scheduler(error)
-        value, seconds = fetching.result()
-        with self._lock:
-            self.busy_seconds += seconds
-        if isinstance(value, Exception):
-            raise value
-        return value, seconds
-
-    def _without_scheduler(self, error: object) -> Exception:
-        _log.debug("the scheduler is gone: %r", error)
-        return RunEndedError() if self._closed.is_set() else ClusterGoneError("the cluster's scheduler is gone.")
+    async def _send_by_scheduler(self, worker: str, request: Any) -> Any:
+        return await self.client.scheduler.proxy(msg={"op": OPERATION, "request": request}, worker=worker)
 
     def _gather_first_workers(self) -> None:
         deadline = time.monotonic() + (_SECONDS_FOR_NEW_WORKERS if self._cluster else _SECONDS_FOR_ANY_WORKER)
@@ -248,14 +177,22 @@ class WorkerPool:
         alive = list(self.client.nthreads())
         if not self._checked.issuperset(alive) or not self._checked:
             self._admit(alive, strict)
-        lost = [worker for worker in self.workers if worker not in alive]
-        loaded = [name for name, call in self._loading.items() if call.future.done()]
-        self._loading = {name: call for name, call in self._loading.items() if name in alive and name not in loaded}
-        self._fitting = [worker for worker in (*self._fitting, *loaded) if worker in alive]
+        doubted = self._doubted.copy()
+        for worker in doubted.intersection(alive):
+            self._routes.pop(worker, None)
+            self._loading[worker] = self._prepare(worker)
+        loaded = [name for name, future in self._loading.items() if future.done()]
+        self._loading = {name: own for name, own in self._loading.items() if name in alive and name not in loaded}
+        lost = [worker for worker in self.workers if worker not in alive or worker in doubted]
+        self._fitting = [worker for worker in (*self._fitting, *loaded) if worker in alive and worker not in doubted]
         self.alive, before = set(alive), len(self.workers)
         self.workers = tuple(self._fitting[: self._wanted or None])
+        self._doubted.difference_update(doubted)
         if lost:
             self._note(before, len(self.workers), f"the worker {lost[0]} was lost.")
+
+    def _prepare(self, worker: str) -> Any:
+        return self.client.submit(prepare, pure=False, workers=[worker])
 
     def _admit(self, alive: Sequence[str], strict: bool) -> None:
         for name, mismatch in _version_mismatches(self.client).items():
@@ -266,8 +203,7 @@ class WorkerPool:
                 if mismatch:
                     self.notify(f"cluster: the worker {name} is not used. It {mismatch}")
                 else:
-                    # Its first task imports geostreamz, which would hold up a whole round.
-                    self._loading[name] = self.submit(name, int)
+                    self._loading[name] = self._prepare(name)
 
     def _decide(self) -> None:
         if self._scaler:
@@ -296,29 +232,10 @@ class WorkerPool:
             self._cluster.scale(self._wanted)
 
 
-class _OpaqueCall:
-    """A function and its arguments, wrapped so that Dask does not search them for futures."""
-
-    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self.function, self.arguments = function, arguments
-
-
-def _timed(call: _OpaqueCall) -> tuple[Any, float]:
-    began = time.perf_counter()
-    try:
-        value = call.function(*call.arguments)
-    except Exception as error:  # noqa: BLE001 - raised again by `WorkerPool.result`, and so not logged here
-        value = error
-    value, idle = value if isinstance(value, IdleResult) else (value, 0.0)
-    return value, time.perf_counter() - began - idle
-
-
 def _connect(options: Cluster, count: int, exits: contextlib.ExitStack) -> tuple[Any, Any]:
     """Return a client, and the cluster if it can be scaled. `exits` closes what is not the user's."""
     with about("cluster"):
         distributed = needed("distributed", "dask")
-    # Its advice, to load the data with Dask, is not for a stream.
-    warnings.filterwarnings("ignore", "Sending large graph", UserWarning)
     if isinstance(options.dask, distributed.Client):
         return options.dask, None
     cluster = options.dask
@@ -337,18 +254,23 @@ def _connect(options: Cluster, count: int, exits: contextlib.ExitStack) -> tuple
 def _local(distributed: Any, count: int) -> Any:
     return distributed.LocalCluster(
         n_workers=count,
-        threads_per_worker=_THREADS,
+        threads_per_worker=1,
         processes=True,
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         # Dask would pause or kill a worker at its share of memory, though a step's state cannot be spilled.
         memory_limit=None,
+        data=_spill_buffer,
         # Or any user of this machine could have the workers run code.
         security=distributed.Security.temporary(),
         protocol="tls",
         silence_logs=logging.CRITICAL,
     )
+
+
+def _spill_buffer(worker_local_directory: str) -> Any:
+    return needed("distributed.spill", "dask").SpillBuffer(f"{worker_local_directory}/storage", _BYTES_BEFORE_SPILLING)
 
 
 def _version_mismatches(client: Any) -> dict[str, str | None]:

@@ -2,12 +2,12 @@
 
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Protocol, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Protocol, Self
 
 import pyarrow as pa
 from pydantic import Field as Bounds
@@ -101,6 +101,9 @@ class Input(Element):
 class StoredInput(Input):
     """An input whose records all exist. They are replayed in the order of their times, which is its clock."""
 
+    has_pieces: ClassVar[bool] = False
+    """Whether the workers of a cluster can each read some of its `pieces`."""
+
     speed: Speed | None = None
     """Replay at this many times real time. As fast as possible unless set."""
     loop: bool = False
@@ -141,11 +144,9 @@ class StoredInput(Input):
         With `only`, that one field is all that is wanted.
         """
 
-    def scan_with(
-        self, scanner: "Scanner", definition: Definition, *, only: str | None, latest: int
-    ) -> Iterator[TypedRecords]:
-        """Do as `scan`. An input that is made of others has `scanner` read those, which a cluster does in parallel."""
-        return self.scan(definition, only=only, latest=latest)
+    def pieces(self) -> "Sequence[StoredInput]":
+        """If it `has_pieces`: return inputs whose records, one after the other, are its own."""
+        raise NotImplementedError
 
 
 class RangedInput(StoredInput):
@@ -167,10 +168,6 @@ class RangedInput(StoredInput):
         """`start` and `end` in microseconds."""
         start, end = (moment_microseconds(limit) if limit else None for limit in (self.start, self.end))
         return NO_TIME if start is None else start, AFTER_ALL if end is None else end
-
-
-Scanner: TypeAlias = Callable[[Sequence[StoredInput], Definition, str | None, int], Iterable[Iterator[TypedRecords]]]
-"""Given inputs and the arguments of `StoredInput.scan`, it gives the chunks of each in turn."""
 
 
 @dataclass(frozen=True)
@@ -265,6 +262,16 @@ class SourceContext(Protocol):
         """Say that the source can be reached."""
 
 
+class Rereader(Protocol):
+    """A reader of records that a live input has received before, and that the other system still keeps."""
+
+    def read(self, place: Any, definition: Definition | None) -> TypedRecords:
+        """Return the records at a place, numbered from 1. A `LinkError` says to try again later."""
+
+    def close(self) -> None:
+        """Let go of the other system."""
+
+
 class LiveInput(Input):
     """An input whose records come as they happen. Its clock is the wall clock."""
 
@@ -277,6 +284,10 @@ class LiveInput(Input):
     @abstractmethod
     def listen(self, context: SourceContext) -> Callable[[], None]:
         """Begin to put records in `context`, and return a way to stop."""
+
+    def rereader(self) -> Rereader:
+        """Return what reads again the records that a cluster's workers have read, and that no journal holds."""
+        raise Error("they were read from another kind of input.")
 
     def sample(self, records: int = 100, timeout: DurationLike = "10s") -> list[Any]:
         """Listen until that many records have come, or the time is up, and return them as dicts.

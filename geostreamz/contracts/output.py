@@ -70,6 +70,8 @@ class WriterContext:
     """For a writer that reaches another system apart from its writes: says that it cannot. Any thread may call it."""
     link_up: Callable[[], None] = lambda: None
     """Says that it can."""
+    share: tuple[Any, int] | None = None
+    """On a worker of a cluster: what `Writer.share` gave, and this writer's number among those that share."""
 
 
 class Writer(ABC):
@@ -97,6 +99,14 @@ class Writer(ABC):
 
         This may follow `close`. None means that the output has ended for good, and nothing will be resumed.
         """
+
+    def share(self, count: int, undo: int | None) -> Any:
+        """Let so many workers write beside it, in place of any before them, and return what their writers need.
+
+        All of them `sync` at the same places. With `undo`, first take back what the earlier workers wrote since
+        the sync before the last `undo` syncs. It is asked if its output has a `shared_key`, and is no `Sender`.
+        """
+        raise NotImplementedError
 
     def abandon(self) -> None:  # noqa: B027
         """Let go after an `OSError` in a durable run. Another writer then resumes at the last position."""
@@ -134,6 +144,10 @@ class Output(Element):
     def seconds_to_gather(self, upstream: UpstreamInfo) -> float:
         """Return how long rows may wait to share a write. A checkpoint, a flush and a stop end the wait."""
         return 0.0
+
+    def shared_key(self, definition: Definition) -> tuple[str, ...] | None:
+        """Return the fields by which a cluster's workers may divide its rows and write them, or None if none may."""
+        return None
 
     def clashes_with(self, other: "Output") -> bool:
         """Tell whether the two would spoil each other's work."""

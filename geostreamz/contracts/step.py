@@ -260,6 +260,12 @@ class Step(Element):
     input_ports: ClassVar[tuple[str, ...]] = (IN,)
     optional_ports: ClassVar[tuple[str, ...]] = ()
     """Those of `input_ports` that may be left unconnected."""
+    keeps_values: ClassVar[bool] = False
+    """Whether the fields that pass through it keep their values, so that a cluster need not move its rows again."""
+
+    def keeps(self, field: str) -> bool:
+        """Tell whether each row that it gives has, in this field, the value of the row that caused it."""
+        return self.keeps_values
 
     def recorded(self) -> Self:
         """Return the step with the fields of any table on another system, which is asked for them if need be."""

@@ -24,6 +24,7 @@ from geostreamz.runtime.tasks.sender import SenderTask
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.tasks.task_queue import TaskQueue
 from geostreamz.runtime.ticks import Resent
+from geostreamz.runtime.workers import Pipeline
 
 if TYPE_CHECKING:
     from geostreamz.runtime.graph import Graph
@@ -82,6 +83,7 @@ class Dataflow:
         self.graph: Graph | None = None
         self.queues: Mapping[str, TaskQueue] = {}
         self.schedulers: list[SourceScheduler] = []
+        self.pipelines: list[Pipeline] = []
         self.paused_at: int | None = None
         self._arrivals, self._notify, self._drive = arrivals, notify, drive
         self._driver: asyncio.Task[None] | None = None
@@ -113,6 +115,8 @@ class Dataflow:
 
     async def drain(self, but: Container[TaskQueue] = ()) -> None:
         """Wait until what has been pushed so far has reached every output, or the queues of some."""
+        for pipeline in self.pipelines:
+            await pipeline.drain()
         for queue in self.queues.values():
             if queue not in but:
                 await queue.catch_up()
@@ -193,9 +197,7 @@ class Dataflow:
 
     async def current(self, name: str, closed_too: bool) -> Batch:
         """Return what a step holds open, and perhaps what has closed lately."""
-        step = self.tasks.steps[name]
-        look = partial(step.current, closed_too)
-        return await self.in_thread_of(name, look) if step.needs_thread and step.has_state else look()
+        return await self.tasks.steps[name].fetch_current(closed_too)
 
     async def act(self, name: str, action: Action) -> None:
         """Give an incident step an action, and wait a little for it to be done. It is stored first."""
@@ -220,6 +222,10 @@ class Dataflow:
         for step in self.tasks.steps.values():
             step.operator.given_up = True
             step.stop_waiting()
+
+    async def close_pipelines(self) -> None:
+        """Let go of a cluster's workers."""
+        await asyncio.gather(*(pipeline.close() for pipeline in self.pipelines))
 
     async def close_tasks(self, *, abandon: bool) -> None:
         """Close the steps and the outputs. With `abandon`, an output that is stuck is not waited for long."""

@@ -17,8 +17,9 @@ from geostreamz.events.batch import AFTER_ALL, CLOCK, RECEIVED, SEQ, TIME, Batch
 from geostreamz.runtime.merging import Merger
 from geostreamz.runtime.plan import PhysicalNode, Plan, described
 from geostreamz.runtime.queues.spill_queue import SpillQueue, Waits
+from geostreamz.runtime.tasks.output import OutputTask
 from geostreamz.runtime.tasks.step import StepTask
-from geostreamz.runtime.tasks.task_queue import Task, TaskQueue
+from geostreamz.runtime.tasks.task_queue import Relay, Task, TaskQueue
 from geostreamz.runtime.ticks import GivenPorts, Message, Ports, Resent, Signal, Taps
 from geostreamz.storage.blobs import BlobStore
 
@@ -42,7 +43,7 @@ class _StreamNode(Stream):  # type: ignore[misc]
         super().__init__(upstreams=upstreams, stream_name=physical.name, **loop)
         self.physical = self.last = physical
         self.deliver: Callable[[Message], Waits] = self.send
-        self._graph = graph
+        self._graph, self._is_output = graph, physical.logical.kind == "output"
         self._fused: list[tuple[str, str, StepTask]] = []
         by_name = {node.last.name: node.last for node in upstreams}
         self._queues = {name: SpillQueue(disk) for name in by_name if len(upstreams) > 1}
@@ -71,7 +72,7 @@ class _StreamNode(Stream):  # type: ignore[misc]
         for port, links in self._links.items():
             batches = [given[name][their_port] for name, their_port in links]
             ports[port] = self._mergers[port].merge(batches) if port in self._mergers else batches[0]
-        if self.physical.operator is None:
+        if self._is_output:
             ports = {port: batch.visible() for port, batch in ports.items()}
         return self.deliver(_message_for(self.physical, x.signal, ports))
 
@@ -108,7 +109,7 @@ class Threading(NamedTuple):
 class Graph:
     """The streamz nodes of a plan. An edit builds a new one."""
 
-    def __init__(self, plan: Plan, tasks: Mapping[str, Task], threads: Threading | None = None) -> None:
+    def __init__(self, plan: Plan, tasks: Mapping[str, Task | Relay], threads: Threading | None = None) -> None:
         """Without `threads` there is no loop, and every task runs in the thread that sends a message."""
         self.taps: Taps = {}
         self.queues: dict[str, TaskQueue] = {}
@@ -119,9 +120,7 @@ class Graph:
         for name, physical in plan.items():
             upstreams = [nodes[above] for above in dict.fromkeys(link.name for link in physical.logical.links)]
             task = tasks.get(name)
-            is_queued = task is not None and (
-                not isinstance(task, StepTask) or task.needs_thread or task.operator.waits
-            )
+            is_queued = task.operator.waits if isinstance(task, StepTask) else isinstance(task, OutputTask)
             only_reader = [readers[link.name] for link in physical.logical.links] == [1]
             if only_reader and not is_queued and isinstance(task, StepTask) and task.needs_rows:
                 nodes[name] = upstreams[0]
@@ -130,7 +129,9 @@ class Graph:
             spills = threads and (is_queued or len(upstreams) > 1) and _spills(physical, plan, threads)
             disk = threads.disk if threads and spills else None
             node = nodes[name] = _StreamNode(physical, upstreams, self, disk, **loop)
-            if threads and task and is_queued:
+            if isinstance(task, Relay):
+                node.deliver, task.send = task.put, node.send
+            elif threads and task and is_queued:
                 self.queues[name] = threads.kept.get(name) or TaskQueue(task, node.send, disk, threads.crash)
                 node.deliver = self.queues[name].put
             elif task:

@@ -124,10 +124,12 @@ class Run:
             if self.is_over:
                 garbage.release(self)
 
-    def tap(self, taps: Taps) -> None:
-        """Change who watches the plan that is running."""
-        if self.dataflow.graph:
+    def tap(self, taps: Taps) -> bool:
+        """Change who watches the plan that is running. Return False if that takes a `swap`, to get other rows here."""
+        can_tap = all(pipeline.serves(taps) for pipeline in self.dataflow.pipelines)
+        if can_tap and self.dataflow.graph:
             self.dataflow.graph.taps = taps
+        return can_tap
 
     def call(self, work: Callable[..., Awaitable[_Result]], *arguments: object, exclusive: bool = True) -> _Result:
         """Run a method of the `dataflow` on the loop, and wait for it. If `exclusive`, no other change is under way."""
@@ -258,6 +260,8 @@ class Run:
         context = self._context
         try:
             self.dataflow.close_sources()
+            if self.dataflow.pipelines:
+                await self.dataflow.close_pipelines()
             context.backend.leave(self.dataflow.tasks, context.arrivals.stamp())
             await self.dataflow.close_tasks(abandon=abandon)
             await context.backend.finish()

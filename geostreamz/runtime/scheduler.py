@@ -15,6 +15,7 @@ from geostreamz.runtime.sources.recorded import RecordedSource
 from geostreamz.runtime.sources.stamping import no_records
 from geostreamz.runtime.sources.stored import StoredSource
 from geostreamz.runtime.ticks import CheckpointBarrier, Message, Ports, Resent, Signal
+from geostreamz.runtime.workers import Pipeline
 
 Source = StoredSource | RecordedSource | LiveSource
 
@@ -48,6 +49,8 @@ class SourceScheduler:
         """When the run was paused. Live records that arrived before then still pass."""
         self.least_tick = _LEAST_TICK_SECONDS
         """The seconds from one tick of a few live rows to the next."""
+        self.pipeline: Pipeline | None = None
+        """On a cluster: what takes the ticks."""
         self._sends, self._arrivals, self._batch_rows = sends, arrivals, batch_rows
         self._live = {name: source for name, source in sources.items() if isinstance(source, LiveSource)}
         self._stored = {name: source for name, source in sources.items() if not isinstance(source, LiveSource)}
@@ -261,9 +264,11 @@ class SourceScheduler:
             self._alive(self._arrivals.stamp())
         self._record(signal)
         inputs = {
-            name: given.get(name) or no_records(source.definition, source.clock)
+            name: given[name] if name in given else no_records(source.definition, source.clock)
             for name, source in self.sources.items()
         }
+        if self.pipeline:
+            return self.pipeline.send(signal, inputs)
         return [wait for name, ports in inputs.items() for wait in self._sends[name](Message(signal, ports))]
 
     def _record(self, signal: Signal) -> None:

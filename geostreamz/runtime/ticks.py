@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -45,17 +46,29 @@ class CheckpointBarrier:
         self.after_commit: list[Callable[[], object]] = []
         self.is_valid = True
         """Whether it may be committed. It may not once a step has failed, or a restart would lose its state."""
+        self.counts: dict[str, Mapping[str, Any]] = {}
+        """What `Meter.save` gave at this tick, for elements whose meters may have gone on by their turn."""
         self.whole: Future[None] = Future()
         """Done once every element has given its part."""
         self.whole.set_running_or_notify_cancel()
-        self._missing = set(names)
+        self._missing: set[object] = set(names)
         self._lock = threading.Lock()
 
     def give(self, meter: Meter, **part: Any) -> None:
         """Add an element's part, with its counts and rejects. Any thread may call this."""
+        name = meter.logical.name
+        self.parts[name] = {**(self.counts.get(name) or meter.save()), **part}
+        self._arrive(name)
+
+    def hold(self) -> Callable[[], None]:
+        """Keep it from being whole, until the function that this returns is called."""
         with self._lock:
-            self.parts[meter.logical.name] = {**meter.save(), **part}
-            self._missing.discard(meter.logical.name)
+            self._missing.add(token := object())
+        return partial(self._arrive, token)
+
+    def _arrive(self, awaited: object) -> None:
+        with self._lock:
+            self._missing.discard(awaited)
             if not self._missing and not self.whole.done():
                 self.whole.set_result(None)
 

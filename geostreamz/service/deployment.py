@@ -272,9 +272,7 @@ class Deployment:
     def _replan_for_watches(self) -> None:
         if run := self.active_run:
             watched = self._watched(run.plan, self.started)
-            if watched.plan == run.plan:
-                run.tap(watched.taps)
-            else:
+            if watched.plan != run.plan or not run.tap(watched.taps):
                 open_operators(watched.plan, skip=run.plan)
                 self.control(lambda run: run.swap(watched.plan, watched.taps, None, restart_ended=False))
             watched.name_watches()

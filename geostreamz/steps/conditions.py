@@ -22,6 +22,7 @@ class Filter(KeyedExpressionStep):
     """A step that keeps the events for which a condition is true. Where it is false or null, they are filtered."""
 
     positional = "where"
+    keeps_values = True
 
     type: Literal["filter"] = "filter"
     where: Annotated[str, Holds.EXPRESSION]
@@ -54,6 +55,7 @@ class Choice(KeyedExpressionStep):
     """A step that sends each event to the first branch whose condition is true, or else to ``otherwise``."""
 
     positional = "when"
+    keeps_values = True
 
     type: Literal["choice"] = "choice"
     when: ByName[Formula]

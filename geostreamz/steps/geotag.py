@@ -27,6 +27,8 @@ from geostreamz.steps.base.fences.selection import Selection
 class Geotag(FencedStep):
     """A step that adds the names of the fences that each event is in. The boundary is inside."""
 
+    keeps_values = True
+
     type: Literal["geotag"] = "geotag"
     into: str = "fences"
     """The new field."""

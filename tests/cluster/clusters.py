@@ -8,7 +8,9 @@ import distributed
 import pandas as pd
 
 import geostreamz as gs
-from tests.scenes import FIX
+from geostreamz.cluster import scaling
+from geostreamz.cluster.worker.handler import handler_of
+from tests.scenes import FIX, until
 
 
 def local_cluster(count, threads=4):
@@ -24,6 +26,36 @@ def local_cluster(count, threads=4):
 
 def kill(client, worker):
     os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
+
+
+def pipelines(client):
+    """Return how many pipelines each worker runs."""
+    return sorted(client.run(lambda dask_worker: len(handler_of(dask_worker).pipelines)).values())
+
+
+def scaler(monkeypatch):
+    """Return a function that takes a service with a range of workers to some number, whatever its load."""
+    decisions = []
+    monkeypatch.setattr(scaling.Scaler, "judge", lambda *_: decisions.pop() if decisions else None)
+
+    def scale(service, count):
+        decisions.append((count, "the test says so."))
+        until(lambda: len(service.workers()) == count, 90)
+
+    return scale
+
+
+def as_archive(events, folder, order="time", files=6):
+    """Return an archive of the events, whose files follow each other in time, or else each have some tracks."""
+    folder.mkdir()
+    parts = events.index * files // len(events) if order == "time" else pd.factorize(events["id"])[0] % files
+    for part, rows in events.groupby(parts):
+        rows.to_parquet(folder / f"{part}.parquet") if part % 2 else rows.to_csv(folder / f"{part}.csv", index=False)
+    return gs.inputs.Archive(folder)
+
+
+def by_track(rows, track="id"):
+    return rows.sort_values(track, kind="stable", ignore_index=True)
 
 
 def harbour(name, events, fences, **options):

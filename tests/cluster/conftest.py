@@ -1,5 +1,6 @@
 import pytest
 
+from geostreamz.cluster.driver.assignment import Assignment
 from geostreamz.cluster.worker_pool import WorkerPool
 from tests.cluster.clusters import local_cluster
 
@@ -28,4 +29,12 @@ def pools(monkeypatch):
     """The worker pools that runs have made."""
     made, make = [], WorkerPool.__init__
     monkeypatch.setattr(WorkerPool, "__init__", lambda pool, *given: made.append(pool) or make(pool, *given))
+    return made
+
+
+@pytest.fixture
+def assignments(monkeypatch):
+    """The workers of each assignment of partitions that runs have made."""
+    made, make = [], Assignment.__init__
+    monkeypatch.setattr(Assignment, "__init__", lambda own, *given: made.append(given[1]) or make(own, *given))
     return made

@@ -1,14 +1,13 @@
 """Many files as one input: here, on workers, and on a schedule."""
 
+import time
 from datetime import timedelta
 
 import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.cluster import file_scans
 from geostreamz.cluster.schedule import Schedule
-from tests.cluster.clusters import kill
 from tests.scenes import FIX, fix, result, until
 
 EVENTS = pd.DataFrame([fix(n, id=f"t{n % 7}", n=n) for n in range(1200)])
@@ -36,26 +35,44 @@ def test_files_are_one_input_in_the_order_of_time(request, service, folder, part
     assert (reject.position, reject.reason.partition(":")[0]) == (301, "day=2/${part}.csv, record 101")
 
 
-def read_in_small_parts(size):
-    before, file_scans.BYTES_OF_A_TASK = file_scans.BYTES_OF_A_TASK, size
-    return before
+@pytest.mark.parametrize("part_of", [EVENTS["n"] // 100, EVENTS["n"] % 12], ids=["by time", "mixed"])
+def test_a_stopped_run_goes_on_with_workers_or_without(client, service, folder, part_of):
+    write(folder, part_of)
+    for cluster, mark in [(client, 200), (None, 500), (gs.Cluster(2, dask=client), 800), (client, None)]:
+        again = gs.Service(service.name, state=folder / "state", batch_rows=5)
+        feed = again.input(gs.inputs.Archive("archive"), FIX, name="feed")
+        feed.rejects.output(gs.outputs.File("rejects.csv"))
+        feed.apply(lambda row: time.sleep(0.001), adds={}, per="record").motion().output(gs.outputs.File("out.csv"))
+        again.start(cluster=cluster)
+        if mark:
+            until(lambda again=again, mark=mark: again.stats().loc["feed", "in"] >= mark)
+            again.stop()
+            assert again.status == "stopped", again.notices()
+    assert again.wait(60)
+    rows = pd.read_csv("out.csv")
+    assert (rows["n"].tolist(), rows["speed_mps"].isna().sum()) == (list(range(1200)), 7)
+    assert (pd.read_csv("rejects.csv")["position"].tolist(), again.stats().loc["feed", "in"]) == ([301], 1201)
+    assert not any("the driver" in notice for notice in again.notices())
 
 
-def test_another_worker_reads_on_where_one_was_lost(client, service, folder):
-    (folder / "archive").mkdir()
-    events = pd.concat([EVENTS.assign(t=EVENTS["t"][0])] * 250, ignore_index=True).assign(n=lambda rows: rows.index)
-    events.to_csv("archive/all.csv", index=False)
-    usual = set(client.run(read_in_small_parts, 1).values()).pop()
-    flow = service.input(gs.inputs.Archive("archive"), FIX, name="feed")
-    rows, victims = flow.output(gs.outputs.Memory()), [None]
-    watch = flow.watch(
-        lambda batch: len(batch) and victims and (victims.pop() or kill(client, until(service.workers)[0]))
-    )
-    service.run(cluster=client)
-    watch.close()
-    client.run(read_in_small_parts, usual)
-    assert "was lost" in service.scaling()["reason"].iloc[-1]
-    assert rows.to_pandas()["n"].tolist() == list(range(len(events)))
+def test_the_driver_reads_on_once_the_replay_is_paced(client, service, folder):
+    write(folder, EVENTS["n"] // 100)
+    again = gs.Service(service.name, batch_rows=5)
+    rows = again.input(gs.inputs.Archive("archive"), FIX, name="feed").motion().output(gs.outputs.Memory())
+    again.start(cluster=client)
+    until(lambda: again.stats().loc["feed", "in"])
+    again.set_speed(5_000)
+    assert again.wait(60)
+    assert rows.to_pandas()["n"].tolist() == list(range(1200))
+    assert "feed: the driver reads it, and not the workers, because it is paced, looped or recorded." in again.notices()
+
+
+def test_a_file_that_a_worker_cannot_read_fails_as_it_does_here(client, service, folder):
+    write(folder, EVENTS["n"] // 400)
+    (folder / "archive/notes.txt").write_text("what,why\n1,2\n")
+    service.input(gs.inputs.Archive("archive"), FIX).motion().output(gs.outputs.Memory())
+    with pytest.raises(gs.Error, match=r"notes.txt: .*no column"):
+        service.run(cluster=client)
 
 
 def test_a_file_that_does_not_fit_is_named(service, folder):

@@ -9,17 +9,15 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.cluster import remote_reader, worker_state
-from geostreamz.cluster.remote_task import RowCost
+from geostreamz.cluster.driver import kafka_reader
+from geostreamz.cluster.worker.handler import handler_of
 from geostreamz.connectors.base import pending_messages
-from geostreamz.connectors.base.envelopes import EnvelopeDecoder
-from geostreamz.formats.decode.chunks import RawChunk
-from geostreamz.formats.live_records import parse_arrivals
+from geostreamz.connectors.kafka.input import Kafka
 from geostreamz.runtime.sources.live import live_source
-from tests.cluster.clusters import kill
+from tests.cluster.clusters import by_track, kill
 from tests.connectors.brokers import MockCluster, arrived, listen, trouble
 from tests.connectors.test_kafka import QUICK, TINY_FETCHES, assert_gap_is_told, committed, overflow, send, source
-from tests.scenes import FIX, fix, until
+from tests.scenes import FIX, OUTSIDE, boxes, fix, until
 
 
 @pytest.fixture
@@ -32,9 +30,9 @@ def broker(service):
 
 @pytest.fixture
 def decoded_here(monkeypatch):
-    """Holds something once the driver has decoded a message."""
-    calls, real = [], EnvelopeDecoder.open
-    monkeypatch.setattr(EnvelopeDecoder, "open", lambda *given: calls.append(1) or real(*given))
+    """Holds something once the driver has read a message."""
+    calls, real = [], Kafka.envelope
+    monkeypatch.setattr(Kafka, "envelope", lambda *given: calls.append(1) or real(*given))
     return calls
 
 
@@ -44,8 +42,8 @@ def start(service, kafka, cluster, definition=FIX):
     return memory.to_pandas
 
 
-def consumers():
-    return sum(type(held.value).__name__ == "WorkerConsumer" for held in worker_state.stored.copy().values())
+def consumers(dask_worker):
+    return sum(len(pipeline.consumers) for pipeline in handler_of(dask_worker).pipelines.values())
 
 
 def reading(client):
@@ -126,26 +124,50 @@ def test_a_driver_with_no_room_commits_only_what_it_has_and_an_edit_holds_for_th
     assert sorted(rows()["more"].dropna()) == list(range(1, 100))
 
 
-def test_rows_that_wait_through_an_edit_are_read_anew(client, service, broker, monkeypatch):
-    chunks, of_typed = [], RawChunk.of_typed
-    monkeypatch.setattr(RawChunk, "of_typed", lambda *given: chunks.append(of_typed(*given)) or chunks[-1])
-    send(broker, *(message(n, more=n) for n in range(5)), partition=0)
-    arrived(start(service, source(broker), client), 5)
-    (chunk,) = chunks
-    wider = FIX.with_fields({"more": "long"})
-    parsed, _ = parse_arrivals([(chunk[0:2], 2**62), (chunk[2:5], 2**62)], wider, 1)
-    assert parsed.data["more"].to_pylist() == [0, 1, 2, 3, 4]
+def test_a_track_in_several_partitions_has_one_state(client, service, broker, decoded_here):
+    visits = service.input(source(broker), FIX, name="feed").geofence(boxes(A=0)).output(gs.outputs.Memory(last=999))
+    service.start(cluster=client)
+    for second in range(6):  # each time, each track is in another partition
+        tracks = [f"t{(number + second) % 10}" for number in range(10)]
+        send(broker, *(message(second, id=track, x=OUTSIDE if second % 2 else 0.5) for track in tracks))
+        arrived(visits.to_pandas, 10 * second + 10)
+        if second == 2:
+            kill(client, service.workers()[0])
+    assert by_track(visits.to_pandas())["transition"].tolist() == ["enter", "exit"] * 30
+    assert decoded_here == []
 
 
-def test_several_definitions(client, service, broker, decoded_here):
+@pytest.mark.parametrize("then_on_workers", [False, True])
+def test_what_only_the_broker_has_is_read_again_after_a_stop(client, service, broker, folder, then_on_workers):
+    def build():
+        again = gs.Service(service.name, state=folder / "state")
+        again.input(source(broker), FIX, name="feed").motion().output(gs.outputs.File("out.jsonl"))
+        return again
+
+    (first := build()).start(cluster=client)
+    first.pause()
+    send(broker, *range(40), "{cut")
+    until(lambda: committed(broker) == 41)
+    first.stop(drain=False)
+    assert first.stats().loc["feed", "in"] == 0
+    (again := build()).start(cluster=client if then_on_workers else None)
+    send(broker, *range(40, 44))
+    until(lambda: again.stats().loc["feed", "in"] == 45)
+    again.stop()
+    assert_each_once_and_in_order(lambda: pd.read_json(folder / "out.jsonl", lines=True), 44)
+    assert again.rejects()["record"].tolist() == ["{cut"]
+
+
+def test_several_definitions(client, service, broker):
     other = gs.Definition("note", fields={"text": "string"})
     send(broker, "fix,a,2024-01-01,0,0,1", "note,hi", "other,2", partition=1)
     flow = service.input(source(broker, format="simulator"), [FIX, other], name="feed")
-    fixes, notes = (flow[name].output(gs.outputs.Memory(last=9), name=f"{name}s") for name in ("fix", "note"))
+    fixes = flow["fix"].motion().output(gs.outputs.Memory(last=9), name="fixes")
+    notes = flow["note"].filter("text != ''").output(gs.outputs.Memory(last=9), name="notes")
     service.start(cluster=client)
     until(lambda: len(service.rejects()))
     service.flush()
-    assert (fixes.to_pandas()["n"].tolist(), notes.to_pandas()["text"].tolist(), decoded_here) == ([1], ["hi"], [])
+    assert (fixes.to_pandas()["n"].tolist(), notes.to_pandas()["text"].tolist()) == ([1], ["hi"])
 
 
 def test_a_crash_before_the_commit_repeats_nothing(client, service, broker, folder, monkeypatch, decoded_here):
@@ -166,7 +188,7 @@ def test_a_crash_before_the_commit_repeats_nothing(client, service, broker, fold
     until(lambda: committed(broker) == 12)
     again.stop()
     assert_each_once_and_in_order(lambda: pd.read_json(folder / "out.jsonl", lines=True), 12)
-    assert decoded_here == []
+    assert len(decoded_here) <= 8  # those that the journal names, unless a checkpoint had passed them
 
 
 def test_an_outage_shows_in_health_and_is_not_blamed_on_the_workers(client, service, broker, decoded_here):
@@ -199,19 +221,8 @@ def test_another_member_of_the_group_gets_its_share(client, service, broker):
     until(lambda: {*first()["n"], *second()["n"]} == set(range(16)))
 
 
-def test_the_driver_reads_until_there_is_a_definition(client, service, broker, decoded_here):
-    send(broker, *range(4))
-    rows = start(service, source(broker), client, None)
-    arrived(rows, 4)
-    until(lambda: reading(client) == [1, 1, 1])
-    decoded_here.clear()
-    send(broker, *range(4, 8))
-    assert_each_once_and_in_order(rows, 8)
-    assert decoded_here == []
-
-
 def test_a_variable_is_read_on_the_worker_and_one_that_cannot_is_passed_over(client, service, broker, monkeypatch):
-    monkeypatch.setattr(remote_reader, "SECONDS_TO_TRY_AGAIN", 0)
+    monkeypatch.setattr(kafka_reader, "SECONDS_TO_TRY_AGAIN", 0)
     monkeypatch.setenv("FIX_BROKERS", broker.brokers)
     right, wrong, _ = client.nthreads()
     with contextlib.closing(MockCluster()) as other:
@@ -224,10 +235,10 @@ def test_a_variable_is_read_on_the_worker_and_one_that_cannot_is_passed_over(cli
         assert_each_once_and_in_order(rows, 8)
     notices = " ".join(service.notices())
     assert "FIX_BROKERS is not set" in notices
-    assert "is another Kafka cluster there. The others read it" in notices
+    assert "is another Kafka cluster there." in notices
     client.run(lambda: os.environ.pop("FIX_BROKERS", None))
-    client.run(lambda: worker_state.remove(""))
-    until(lambda: "The driver reads it instead" in service.notices()[-1])
+    kill(client, right)
+    until(lambda: "the driver reads it for as long" in " ".join(service.notices()), 60)
     send(broker, *range(8, 16))
     assert_each_once_and_in_order(rows, 16)
 
@@ -243,25 +254,19 @@ def test_what_cannot_leave_the_driver_stays(client, service, broker, options, re
     assert reason in service.notices()[0]
 
 
-def test_lag_is_backlog_and_waiting_is_not_work(client, service, broker, pools, monkeypatch):
-    rows = start(service, source(broker), gs.Cluster(1, dask=client))
-    (pool,), backlogs, add = pools, [], RowCost.add
-    monkeypatch.setattr(
-        RowCost, "add", lambda *given: (add(*given), backlogs.extend(user.backlog for user in pool.users))
-    )
-    send(broker, 0)
-    arrived(rows, 1)
-    busy = pool.busy_seconds
-    until(lambda: pool.busy_seconds > busy)  # a task has waited for a second in vain
-    assert pool.busy_seconds - busy < 0.5
-    assert backlogs == [0]
-    client.run(lambda: setattr(remote_reader, "MESSAGES_OF_A_TASK", 100))
-    try:
-        send(broker, *range(1, 1000))
-        arrived(rows, 1000)
-    finally:
-        client.run(lambda: setattr(remote_reader, "MESSAGES_OF_A_TASK", 50_000))
-    assert max(backlogs) > backlogs[-1] == 0
+def test_lag_is_backlog_and_waiting_is_not_work(client, service, broker, pools):
+    flow = service.input(source(broker), FIX, name="feed").apply(lambda row: time.sleep(0.005), adds={}, per="record")
+    rows = flow.output(gs.outputs.Memory(last=999)).to_pandas
+    service.start(cluster=gs.Cluster(1, dask=client))
+    send(broker, *range(400))
+    (pool,) = pools
+    until(lambda: sum(user.backlog for user in pool.users) > 0.5)
+    arrived(rows, 400)
+    until(lambda: not any(user.backlog for user in pool.users))
+    service.flush()
+    busy, deadline = pool.busy_seconds, time.monotonic() + 1.2  # a fetch has then waited for a second in vain
+    until(lambda: time.monotonic() > deadline)
+    assert pool.busy_seconds - busy < 0.5 < 2 < busy
 
 
 def test_workers_go_on_from_the_earliest_when_retention_has_passed_the_group(client, service, broker):

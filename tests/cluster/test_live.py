@@ -9,8 +9,8 @@ import shapely
 from aiohttp import web
 
 import geostreamz as gs
-from geostreamz.cluster import worker_state
-from tests.cluster.clusters import kill
+from geostreamz.cluster import serialization
+from tests.cluster.clusters import by_track, kill, pipelines
 from tests.runtime.restarts import INTAKES, Flaky
 from tests.scenes import FIX, OUTSIDE, boxes, fix, story, until
 from tests.servers import web_server
@@ -26,11 +26,10 @@ def causes(memory):
     return [row[1:] for row in story(memory.to_pandas())]
 
 
-def versions_held():
-    return sum(type(held.value).__name__ == "FenceSet" for held in worker_state.stored.values())
-
-
-def test_fences_go_to_each_worker_once_and_again_when_they_change(client, service):
+def test_fences_go_to_each_worker_once_and_then_only_their_changes(client, service, monkeypatch):
+    senders, changes, make, pack = [], [], serialization.VersionSender.__init__, serialization.packing.pack
+    monkeypatch.setattr(serialization.VersionSender, "__init__", lambda own: senders.append(own) or make(own))
+    monkeypatch.setattr(serialization.packing, "pack", lambda *given: changes.append(pack(*given)) or changes[-1])
     fences = boxes(A=0)
     flow = service.input(gs.inputs.Push(), FIX, name="feed")
     zones = flow.geofence(fences, name="zones")
@@ -39,10 +38,10 @@ def test_fences_go_to_each_worker_once_and_again_when_they_change(client, servic
     service.start(cluster=client)
     service.push("feed", round_of(0))
     service.flush()
-    assert list(client.run(versions_held).values()) == [1, 1, 1]
+    assert ([len(sender.first) for sender in senders], changes) == ([1], [])
     fences.add("B", shapely.box(0, 0, 2, 2))
     service.flush()
-    assert list(client.run(versions_held).values()) == [2, 2, 2]
+    assert [change["fences"]["name"].to_pylist() for change in changes] == [["B"]]
     assert len(zones.current()) == 24
     kill(client, service.workers()[1])
     service.push("feed", round_of(1, 1.5))
@@ -54,7 +53,7 @@ def test_fences_go_to_each_worker_once_and_again_when_they_change(client, servic
     ]
     service.stop()
     assert len(zones.current()) == 12
-    assert set(client.run(lambda: len(worker_state.stored)).values()) == {0}
+    assert not any(pipelines(client))
 
 
 def test_an_edit_keeps_state_and_the_cluster(client, service):
@@ -165,3 +164,58 @@ def test_a_stop_and_a_start_go_on_with_no_state_folder(client, service):
         service.push("feed", round_of(second, x))
         service.stop()
     assert causes(rows) == [(track, "exit", "A", "moved") for track in TRACKS]
+
+
+def test_other_branches_go_on_during_an_outage_and_a_stop_keeps_what_waits(client, service):
+    statuses = [503]
+
+    async def answer(request):
+        return web.json_response({"owner": request.path[1:]}, status=statuses[-1])
+
+    with web_server(answer) as url:
+        flow = service.input(gs.inputs.Push(), FIX, name="feed")
+        owned = flow.call(url + "/{id}", adds={"owner": "string"}, name="call").output(gs.outputs.Memory(last=999))
+        visits = (zones := flow.geofence(boxes(A=0))).output(gs.outputs.Memory(last=999), name="visits")
+        service.start(cluster=client)
+        for second in range(12):
+            service.push("feed", round_of(second, OUTSIDE if second % 2 == 0 else 0.5))
+            until(lambda second=second: len(visits.to_pandas()) == 12 * second)
+        assert (len(zones.current()), service.stats().loc["call", "queued"]) == (12, 144)
+        service.stop()
+        statuses.append(200)
+        service.start(cluster=gs.Cluster(2, dask=client))
+        service.flush()
+    assert by_track(owned.to_pandas())["owner"].tolist() == [track for track in TRACKS for _ in range(12)]
+    assert by_track(owned.to_pandas()).groupby("id")["t"].is_monotonic_increasing.all()
+    assert service.stats().loc["call", "in"] == 144
+
+
+def test_rejects_are_counted_once_through_a_loss_and_can_be_sent_again(client, service):
+    def build(text):
+        again = gs.Service(service.name)
+        flow = again.input(gs.inputs.Push(), FIX, name="feed").calculate({"m": text}, name="work").motion(name="moves")
+        return again, flow.output(gs.outputs.Memory(last=99))
+
+    build("6 // n")[0].start(cluster=client)
+    service.push("feed", [*round_of(0), fix(0, id="other", n=1)])
+    until(lambda: len(service.rejects()) == 12)
+    kill(client, service.workers()[0])
+    service.flush()
+    assert service.stats().loc["work", ["in", "rejected", "out"]].tolist() == [13, 12, 1]
+    again, rows = build("n + 1")
+    again.start()
+    assert again.resend("work") == 12
+    again.push("feed", round_of(1, 0.6))
+    again.flush()
+    assert rows.to_pandas().dropna(subset="speed_mps")["id"].tolist() == TRACKS
+
+
+def test_an_alert_is_worked_on_its_worker(client, service):
+    speeding = service.input(gs.inputs.Push(), FIX, name="feed").incident("n > 5", name="fast")
+    rows = speeding.output(gs.outputs.Memory(last=99))
+    service.start(cluster=client)
+    service.push("feed", [fix(0, id=track, n=9) for track in TRACKS])
+    service.flush()
+    speeding.acknowledge(chosen := speeding.current()["id"][4], by="night shift")
+    service.flush()
+    assert rows.to_pandas()["id"].tolist()[12:] == [chosen]

@@ -1,14 +1,11 @@
 """Looking at and editing a service that is on a cluster."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import geostreamz as gs
 import geostreamz_widgets as gw
-from geostreamz.cluster.keyed_task import KeyedRemoteTask
-from geostreamz.cluster.worker_pool import WorkerPool
 from tests.cluster.clusters import local_cluster
 from tests.scenes import FIX, boxes, fix, until
 from tests.widgets.parts import data_of
@@ -30,36 +27,37 @@ def test_the_dashboard_has_the_tracks_the_workers_and_the_reasons(client, servic
 @pytest.mark.server
 @pytest.mark.parametrize("asked", ["current", "edit"])
 @pytest.mark.sweep(2)
-def test_with_no_workers_the_run_still_answers(service, monkeypatch, asked):
+def test_with_no_workers_the_run_still_answers(service, asked):
     zones = service.input(gs.inputs.Push(), FIX, name="feed").geofence(boxes(A=0))
     zones.output(gs.outputs.Memory(last=9))
-    waiting, wait, recall = threading.Event(), WorkerPool.wait_for_workers, KeyedRemoteTask.fetch_state
     with local_cluster(1) as cluster, cluster.get_client() as client, ThreadPoolExecutor(2) as threads:
         service.start(cluster=client)
         service.push("feed", fix(0, 0.5))
         service.flush()
-
-        def lose_workers():
-            cluster.scale(0)
-            until(lambda: not service.workers())
-            monkeypatch.setattr(WorkerPool, "wait_for_workers", lambda *given: waiting.set() or wait(*given))
-
-        def lose_workers_and_recall(task):
-            monkeypatch.setattr(KeyedRemoteTask, "fetch_state", recall)
-            lose_workers()
-            recall(task)
-
-        if asked == "current":
-            lose_workers()
-        else:  # the worst moment: the queues are empty, and the state has yet to be fetched
-            monkeypatch.setattr(KeyedRemoteTask, "fetch_state", lose_workers_and_recall)
+        cluster.scale(0)
+        until(lambda: not service.workers())
+        if asked == "edit":
             zones.output(gs.outputs.Memory(last=1), name="second")
         answer = threads.submit(zones.current if asked == "current" else service.start)
         try:
-            assert waiting.wait(30)
             threads.submit(service.set_speed, None).result(10)
+            assert not answer.done()
         finally:
             cluster.scale(1)
         answer.result(60)
         assert zones.current()["fence"].tolist() == ["A"]
         service.stop()
+
+
+def test_a_watch_that_comes_later_gets_the_rows_of_workers(client, service):
+    moving = service.input(gs.inputs.Push(), FIX, name="feed").motion(name="moving")
+    moving.geofence(boxes(A=0)).output(gs.outputs.Memory(last=9))
+    service.start(cluster=client)
+    service.push("feed", [fix(0, 0.5, id=track) for track in "abcdef"])
+    speeds = []
+    service.flush()
+    watch = moving.watch(lambda batch: speeds.extend(batch["speed_mps"].to_pylist()))
+    service.push("feed", [fix(1, 0.5, id=track) for track in "abcdef"])
+    service.flush()
+    watch.close()
+    assert speeds == [0] * 6

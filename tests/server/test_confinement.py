@@ -51,9 +51,9 @@ MAY_READ_OR_RUN = {
     "connectors/remote/s3.py",  # a confined location is never a URL
     "connectors/geopackage/database.py",  # a script of ours
     "connectors/geopackage/sqlite_process.py",
-    "cluster/remote_reader.py",  # on a worker, unpickles the input that its driver sent
     "cluster/serialization.py",  # pickles what this process made, for its own workers
-    "cluster/worker_state.py",
+    "cluster/driver/shuffle.py",
+    *(f"cluster/worker/{name}.py" for name in ("consumer", "output", "pipeline", "reading", "step")),  # unpickle that
     "formats/decode/spool.py",  # unpickles only what it has just written to a temporary file with no name
 }
 

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from os import PathLike
@@ -13,9 +13,9 @@ from geostreamz.connectors.file.input import File
 from geostreamz.connectors.folder.listing import NamePattern, files_in, is_passed_over, stamp_of
 from geostreamz.connectors.remote.downloads import store_of
 from geostreamz.connectors.remote.store import ListedFile
-from geostreamz.contracts.input import Scanner, StoredInput
+from geostreamz.contracts.input import StoredInput
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import RejectedRecord, TypedRecords
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.locations import LiteralLocation, Location
 from geostreamz.messages import Error, about
@@ -28,6 +28,7 @@ class Archive(StoredInput):
     """
 
     positional = "path"
+    has_pieces = True
 
     type: Literal["archive"] = "archive"
     path: Location
@@ -70,22 +71,17 @@ class Archive(StoredInput):
             self._first().check(definition)
 
     def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
-        return self.scan_with(_one_by_one, definition, only=only, latest=latest)
-
-    def scan_with(
-        self, scanner: Scanner, definition: Definition, *, only: str | None, latest: int
-    ) -> Iterator[TypedRecords]:
-        files = [file for file in self._listing() if file.size != 0]
-        sizes, before, done = [file.size or 1 for file in files], 0, 0
-        total, scans = sum(sizes), scanner(list(map(self._piece, files)), definition, only, latest)
-        for file, size, chunks in zip(files, sizes, scans, strict=True):
+        pieces = self.pieces()
+        before, done, total = 0, 0, sum(piece.size for piece in pieces)
+        for piece in pieces:
             count = 0
-            with about(file.name):
-                for chunk in chunks:
-                    refused = [_in_archive(reject, file.name, before) for reject in chunk.refused]
-                    progress, count = (done + size * (chunk.progress or 0)) / total, count + len(chunk)
-                    yield replace(chunk, positions=before + chunk.positions, refused=refused, progress=progress)
-            before, done = before + count, done + size
+            for chunk in piece.scan(definition, only=only, latest=latest):
+                progress, count = (done + piece.size * (chunk.progress or 0)) / total, count + len(chunk)
+                yield replace(chunk.moved(before), progress=progress)
+            before, done = before + count, done + piece.size
+
+    def pieces(self) -> "list[_ArchiveFile]":
+        return [self._piece(file) for file in self._listing() if file.size != 0]
 
     def _listing(self) -> list[ListedFile]:
         if not self.path.is_url:
@@ -108,24 +104,30 @@ class Archive(StoredInput):
         files = self._listing()
         return self._piece(next((file for file in files if file.size != 0), files[0]))
 
-    def _piece(self, file: ListedFile) -> File:
-        return File(LiteralLocation(file.location, self.path.folder), format=self.format)
+    def _piece(self, file: ListedFile) -> "_ArchiveFile":
+        location = LiteralLocation(file.location, self.path.folder)
+        return _ArchiveFile(path=location, format=self.format, name=file.name, size=file.size or 1)
+
+
+class _ArchiveFile(File):
+    """A file of an archive, which names itself in its errors and its rejects."""
+
+    name: str
+    size: int
+
+    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
+        with about(self.name):
+            for chunk in super().scan(definition, only=only, latest=latest):
+                named = [
+                    replace(reject, reason=f"{self.name}, record {reject.position}: {reject.reason}")
+                    for reject in chunk.refused
+                ]
+                yield replace(chunk, refused=named)
 
 
 def _is_data(parts: Sequence[str]) -> bool:
     """Spark and the like leave _SUCCESS, _metadata and _temporary beside their data."""
     return not any(part.startswith("_") or is_passed_over(part) for part in parts)
-
-
-def _in_archive(reject: RejectedRecord, name: str, before: int) -> RejectedRecord:
-    reason = f"{name}, record {reject.position}: {reject.reason}"
-    return replace(reject, position=before + reject.position, reason=reason)
-
-
-def _one_by_one(
-    pieces: Sequence[StoredInput], definition: Definition, only: str | None, latest: int
-) -> Iterable[Iterator[TypedRecords]]:
-    return (piece.scan(definition, only=only, latest=latest) for piece in pieces)
 
 
 def _natural(path: str) -> list[Any]:

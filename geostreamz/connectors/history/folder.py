@@ -28,6 +28,8 @@ HEADER, LOCK, NEWEST, DRAFT = "_history.json", "_history.lock", "_newest", "_dra
 FIELDS = "0.parquet"  # it has no rows, and comes first, which is where readers of a folder look for its fields
 SPANS = (64, 8, 1)
 """The days that summaries cover. Each begins at a multiple of its span."""
+FULL_ROWS = 30_000
+"""New rows are merged into their day's last part until it has this many."""
 REMOVED = "_removed"
 """The field that a history gains with its first removal."""
 _NOTE = b"geostreamz"
@@ -55,6 +57,8 @@ class Part:
     fields: int
     """How many of the history's fields it has."""
     writes: list[Write]
+    is_shared: bool
+    """Whether other parts were being written at the same time, so that those before it may hold later writes."""
 
     def __len__(self) -> int:
         return int(self.file.metadata.num_rows)
@@ -94,17 +98,17 @@ def opened(path: Path) -> Iterator[Part]:
         with _reading(path):
             file = pq.ParquetFile(stack.enter_context(pa.OSFile(str(path))), page_checksum_verification=True)
             note = json.loads(file.metadata.metadata[_NOTE])
-            part = Part(
-                path, file, note["first"], note["last"], note["fields"], [Write(*own) for own in note["writes"]]
-            )
+            writes = [Write(*own) for own in note["writes"]]
+            part = Part(path, file, note["first"], note["last"], note["fields"], writes, note.get("shared", False))
         yield part
 
 
 class HistoryFolder:
     """A history on the disk. Each change to it is one file that appears, is replaced or goes."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, draft: str = DRAFT) -> None:
+        """`draft` is the file within it in which changes are prepared."""
+        self.path, self._draft = path, path / draft
 
     @property
     def exists(self) -> bool:
@@ -156,31 +160,31 @@ class HistoryFolder:
         header = {"version": VERSION, "definition": json.loads(definition.to_json())}
         files.make_folder(self.path)
         if self.exists:
-            pq.write_table(GeoParquetLayout(definition).schema.empty_table(), self.path / DRAFT)
+            pq.write_table(GeoParquetLayout(definition).schema.empty_table(), self._draft)
             self._publish(self.path / FIELDS)
-        (self.path / DRAFT).write_text(json.dumps(header, indent=2), encoding="utf-8")
+        self._draft.write_text(json.dumps(header, indent=2), encoding="utf-8")
         self._publish(self.path / HEADER)
         self.__dict__["definition"] = definition
         self.__dict__.pop("_layout", None)
 
-    def write(self, path: Path, rows: pa.RecordBatch, writes: Sequence[Write]) -> None:
+    def write(self, path: Path, rows: pa.RecordBatch, writes: Sequence[Write], *, is_shared: bool = False) -> None:
         """Make a file hold these rows, whole or not at all."""
         times, layout = as_microseconds(rows[str(self.definition.time)]), self._layout
         note: dict[str, Any] = {"first": int(times.min()), "last": int(times.max()), "fields": rows.num_columns}
         schema = layout.schema.with_metadata(
-            (layout.schema.metadata or {}) | {_NOTE: json.dumps(note | {"writes": writes})}
+            (layout.schema.metadata or {}) | {_NOTE: json.dumps(note | {"writes": writes, "shared": is_shared})}
         )
         # Dictionaries of numbers and points cost more time than they save room.
         texts = [field.name for field in schema if field.type == pa.string()]
         options = {"compression": "zstd", "write_page_checksum": True, "use_dictionary": texts}
-        with pq.ParquetWriter(self.path / DRAFT, schema, **options) as writer:
+        with pq.ParquetWriter(self._draft, schema, **options) as writer:
             writer.write_batch(layout.stored(rows))
         files.make_folder(path.parent)
         self._publish(path)
 
     def _publish(self, path: Path) -> None:
-        files.sync(self.path / DRAFT)
-        (self.path / DRAFT).replace(path)
+        files.sync(self._draft)
+        self._draft.replace(path)
         files.sync(path.parent)
 
     @cached_property

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,8 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
-from geostreamz.connectors.history.folder import REMOVED, HistoryFolder, opened
-from geostreamz.connectors.history.output import FULL_ROWS
+from geostreamz.connectors.history.folder import FULL_ROWS, REMOVED, HistoryFolder, opened
 from geostreamz.connectors.history.reading import newest_rows, rows_between
 from geostreamz.contracts.durations import DurationLike, MomentLike, microseconds, moment_microseconds, parse_duration
 from geostreamz.contracts.input import RangedInput
@@ -31,6 +32,7 @@ from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
 
+ROWS_OF_A_PIECE = 500_000
 _SECONDS_IN_USE = 3_600  # a small part that was written since may be replaced while it is being read
 
 
@@ -68,6 +70,7 @@ class History(RangedInput, HistoryQueries):
     """
 
     positional = "path"
+    has_pieces = True
 
     type: Literal["history"] = "history"
     path: Location
@@ -231,6 +234,16 @@ class History(RangedInput, HistoryQueries):
                 (day - days[0]) / (days[-1] + 1 - days[0]),
             )
             yield TypedRecords(data, np.arange(done + 1, (done := done + len(rows)) + 1), progress=progress)
+
+    def pieces(self) -> "list[History]":
+        """Each is a range of time, since parts overlap where rows were late or several workers wrote them."""
+        folder, (start, end), cuts = self._folder, self.range, set[int]()
+        for day in folder.days(start, end):
+            firsts, sizes = np.array([(day * DAY, 0), *sorted((part.first, len(part)) for part in folder.parts(day))]).T
+            begins = np.diff((np.cumsum(sizes) - sizes) // ROWS_OF_A_PIECE, prepend=-1) > 0
+            cuts.update(first for first in firsts[begins].tolist() if start < first < end)
+        moments = [datetime.fromtimestamp(0, UTC) + timedelta(microseconds=cut) for cut in sorted(cuts)]
+        return [self.copy(start=first, end=stop) for first, stop in pairwise([self.start, *moments, self.end])]
 
     @property
     def _folder(self) -> HistoryFolder:

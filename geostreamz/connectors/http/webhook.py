@@ -80,6 +80,9 @@ class Webhook(Sender):
     def most_rows(self) -> int:
         return self.batch
 
+    def shared_key(self, definition: Definition) -> tuple[str, ...] | None:
+        return (definition.track_id,) if definition.track_id else None
+
     def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         self.format.check_writable()
         if definition:

@@ -17,6 +17,7 @@ from geostreamz.connectors.base.pending_messages import SECONDS_TO_KEEP, Pending
 from geostreamz.connectors.kafka.client import SECONDS_TO_ANSWER, KafkaCluster, KafkaLink
 from geostreamz.connectors.kafka.framing import FramedEnvelopeDecoder, framed, key_text, schema_id
 from geostreamz.connectors.kafka.offsets import Cursor, Offsets, Partition
+from geostreamz.connectors.kafka.ranges import RangeReader
 from geostreamz.connectors.kafka.registry import RegistryOption, SchemaCache
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.python_objects import Names
@@ -78,7 +79,7 @@ class Kafka(KafkaCluster, Client):
         if self.schema_registry and reception not in _caches:
             _caches[reception] = SchemaCache(self.schema_registry)
             await self._check_registry(reception)
-        remote_reader = _remote_reader(reception)
+        remote_reader: PartitionReader | None = reception.context.remote_reader
         while True:
             link = self.consumer(commits=not reception.context.sampling)
             new_member = remote_reader.member if remote_reader and remote_reader.can_read else GroupMember
@@ -94,15 +95,13 @@ class Kafka(KafkaCluster, Client):
                 leaving.join(_SECONDS_TO_LEAVE)
 
     async def _check_registry(self, reception: Reception) -> None:
-        if reception.context.remote_reader:
-            reception.notify("the driver reads it, and not the workers, because it has a schema_registry.")
         try:
             await _caches[reception].check()
         except LinkError as error:
             if not (self.wait_for_source and error.passing):  # or else its first message waits for the registry
                 raise
 
-    def consumer(self, *, commits: bool) -> KafkaLink:
+    def consumer(self, *, commits: bool, tells_of_ends: bool = False) -> KafkaLink:
         """Return a consumer that has yet to be given partitions."""
         settings = {
             "group.id": revealed(self.group),
@@ -112,8 +111,12 @@ class Kafka(KafkaCluster, Client):
             "enable.auto.commit": commits,
             "auto.commit.interval.ms": 1_000,
             "fetch.queue.backoff.ms": 50,
+            "enable.partition.eof": tells_of_ends,
         }
         return KafkaLink(self, "Consumer", settings)
+
+    def rereader(self) -> RangeReader:
+        return RangeReader(self.consumer(commits=False, tells_of_ends=True), self.decoder(), self.envelope)
 
     def decoder(self, cache: SchemaCache | None = None) -> EnvelopeDecoder:
         """Return what decodes the envelopes of one consumer."""
@@ -198,7 +201,7 @@ class GroupMember:
     async def read(self) -> None:
         """Hand over records. It returns only once it is for others to read them."""
         messages: list[Any] = []
-        remote_reader = _remote_reader(self._reception)
+        remote_reader: PartitionReader | None = self._reception.context.remote_reader
         try:
             while not (remote_reader and remote_reader.can_read):
                 await asyncio.sleep(0)
@@ -330,11 +333,6 @@ class GroupMember:
     def _near_end(self, partition: Any, back: int) -> Any:
         first, end = self._consumer.get_watermark_offsets(partition, SECONDS_TO_ANSWER)
         return self._link.kafka.TopicPartition(partition.topic, partition.partition, max(first, end - back))
-
-
-def _remote_reader(reception: Reception) -> PartitionReader | None:
-    """Return a cluster's workers, unless the input has a registry, which only the driver asks."""
-    return None if reception in _caches else reception.context.remote_reader
 
 
 def _value(message: Any) -> bytes | None:

@@ -58,6 +58,9 @@ class Kafka(KafkaCluster, Sender):
     def most_rows(self) -> int:
         return 10_000
 
+    def shared_key(self, definition: Definition) -> tuple[str, ...] | None:
+        return (key,) if (key := self.key or definition.track_id) else None
+
     def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         self.format.check_writable()
         if definition and self.key:

@@ -91,6 +91,10 @@ class PostGIS(TableOutput):
     def destination(self) -> str:
         return f"{re.sub('(?<=://).*@|[?].*', '', as_written(self.url))} {self.table}"
 
+    def shared_key(self, definition: Definition) -> tuple[str, ...] | None:
+        """Only one writer can tell which of its rows a table has, and so append each once."""
+        return self.key_of(definition) or None
+
     def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         if definition:
             self.key_of(definition)

@@ -223,21 +223,14 @@ class RawChunk:
         return cls(reading, None, lambda: record)
 
     @classmethod
-    def of_typed(
-        cls, typed: TypedRecords, definition: Definition, source: Callable[[], "RawChunk"] | None = None
-    ) -> "RawChunk":
-        """Return records, numbered from 1, that were typed early: in another process, or in order to sort them.
-
-        For another definition they are read from the chunk that `source` gives, or else from their own rows.
-        """
+    def of_typed(cls, typed: TypedRecords, definition: Definition) -> "RawChunk":
+        """Return records, numbered from 1, that were typed early. For another definition, their own rows are read."""
 
         def record(row: int) -> str:
             values = zip(definition.fields, typed.data.slice(row, 1).columns, strict=True)
             return str(as_json_objects(values, definition.fields, 1, wind=False)[0].as_py())
 
         def reading(read: Definition | None) -> list[RawColumns]:
-            if source:
-                return [source().raw(read)]
             columns = dict(zip(definition.as_read.fields, typed.data.columns, strict=True))
             if read:
                 columns = {name: columns[found] for name, found in match_names(read.fields, columns).items()}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from geostreamz.contracts.description import LogicalNode
 from geostreamz.contracts.element import IN, REJECTS
@@ -24,7 +25,7 @@ _RATE_SECONDS = 3.0
 SECONDS_BETWEEN_BLOCK_NOTICES = 60.0
 _REJECTS_OF_A_FAILURE, _FIRST_REJECTS_OF_A_FAILURE = 20, 3  # in a row; fewer may be a few bad records
 _OUTCOMES = ("filtered", "late", "rejected")
-_LATEST_ROWS = 50
+LATEST_ROWS = 50
 _SAMPLES_OF_A_BATCH = 8
 _LATENCY_SECONDS = 10
 _PERCENTILES = (50, 95, 99)
@@ -35,11 +36,11 @@ class LatestRows(deque[Batch]):
 
     def read(self) -> Batch | None:
         """Return their last rows, oldest first, or None if there have been none."""
-        tails = [batch.slice(max(len(batch) - _LATEST_ROWS, 0), len(batch), batch.end) for batch in self.copy()]
+        tails = [batch.slice(max(len(batch) - LATEST_ROWS, 0), len(batch), batch.end) for batch in self.copy()]
         if not tails:
             return None
         rows = Batch.concat(tails)
-        return rows.slice(max(len(rows) - _LATEST_ROWS, 0), len(rows), rows.end)
+        return rows.slice(max(len(rows) - LATEST_ROWS, 0), len(rows), rows.end)
 
 
 class Meter:
@@ -88,7 +89,7 @@ class Meter:
         self._counts: Counter[str] = Counter()
         self._seconds = 0.0
         self._rejected_in_a_row = 0
-        self._latencies: deque[tuple[int, int, Integers]] = deque(maxlen=256)  # when rows left, a stride, and stamps
+        self.latencies: deque[tuple[int, int, Integers]] = deque(maxlen=256)  # when rows left, a stride, and stamps
         self._heard: float | None = None
         self._began = time.monotonic()
         self._ended: float | None = None
@@ -113,18 +114,21 @@ class Meter:
     def see(self, came: Collection[Batch], left: Mapping[str, Batch], values: Sequence[str | None] = ()) -> None:
         """Note the rows that came in one tick, those leaving by each port, and the values of an input's rejects."""
         for batch in came:
-            self._keep_latest(IN, batch)
+            self.keep_latest(IN, batch)
         for port, batch in left.items():
             if rows := len(batch):
                 self.port_rows[port] += rows
-                self._keep_latest(port, batch)
+                self.keep_latest(port, batch)
                 if port != REJECTS:
                     stride = rows // _SAMPLES_OF_A_BATCH + 1
-                    self._latencies.append((wall_clock(), stride, batch.stamps[:, ::stride].copy()))
-                elif self.rejects.add(batch.data, values or [crs_note(next(iter(came)).definition)] * len(batch)):
-                    self.notify(
-                        "rejects() now holds only its newest rejects. To keep all, give flow.rejects an output."
-                    )
+                    self.latencies.append((wall_clock(), stride, batch.stamps[:, ::stride].copy()))
+                else:
+                    self.keep_rejects(batch.data, values or [crs_note(next(iter(came)).definition)] * len(batch))
+
+    def keep_rejects(self, rejects: pa.RecordBatch, notes: Sequence[str | None]) -> None:
+        """Add to `rejects`."""
+        if self.rejects.add(rejects, notes):
+            self.notify("rejects() now holds only its newest rejects. To keep all, give flow.rejects an output.")
 
     def remember(self, records: Records) -> None:
         """Add to `received`, and drop those that are no longer among the newest."""
@@ -138,12 +142,13 @@ class Meter:
         self.see([batch.take(problems.rows)], {REJECTS: rejected_rows(self.logical.name, batch, problems)})
         self.record({"in": len(problems), "rejected": len(problems)}, 0.0)
 
-    def _keep_latest(self, port: str, batch: Batch) -> None:
+    def keep_latest(self, port: str, batch: Batch) -> None:
+        """Add to the newest rows of a port."""
         kept = self.latest[port]
-        if 0 < (rows := len(batch)) < _LATEST_ROWS and kept and kept[0].definition is batch.definition:
+        if 0 < (rows := len(batch)) < LATEST_ROWS and kept and kept[0].definition is batch.definition:
             kept.append(batch)
         elif rows:
-            self.latest[port] = LatestRows([batch], _LATEST_ROWS)
+            self.latest[port] = LatestRows([batch], LATEST_ROWS)
 
     def save(self) -> dict[str, Any]:
         """Return its part of a checkpoint."""
@@ -244,7 +249,7 @@ class Meter:
 
     def _percentiles(self) -> dict[str, float | None]:
         """Return the milliseconds from receipt to leaving, over the last ten seconds in which there were rows."""
-        samples, names = list(self._latencies.copy()), [f"p{share}_ms" for share in _PERCENTILES]
+        samples, names = list(self.latencies.copy()), [f"p{share}_ms" for share in _PERCENTILES]
         samples = [sample for sample in samples if samples[-1][0] - sample[0] <= _LATENCY_SECONDS * 1_000_000]
         if not samples:
             return dict.fromkeys(names)

@@ -9,9 +9,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from geostreamz.contracts.element import IN
-from geostreamz.events.batch import CLOCK, Batch
+from geostreamz.events.batch import AFTER_ALL, CLOCK, Batch
+from geostreamz.events.columns import flags
 from geostreamz.events.definition import Definition
 from geostreamz.runtime.ticks import Message, Ports, Signal
 from geostreamz.storage.batches import batch_in, encode_batches
@@ -210,11 +212,17 @@ def _encode(messages: Sequence[Ports], compress: bool) -> bytes:
 
 
 def _joined(messages: Sequence[Message]) -> Message:
-    """Return ticks as one, with a stamp added that numbers the rows of one event or moment. Their ids come from it."""
-    batch = Batch.concat([message.ports[IN] for message in messages])
-    if len(batch):
-        rows = np.arange(len(batch))
-        begins = np.append(True, (batch.stamps[CLOCK:, 1:] != batch.stamps[CLOCK:, :-1]).any(axis=0))
-        ordinals = rows - np.maximum.accumulate(rows * begins)
-        batch = Batch(batch.definition, batch.data, np.vstack([batch.stamps, ordinals]), batch.end)
-    return Message(messages[-1].signal, {IN: batch})
+    return Message(messages[-1].signal, {IN: with_ordinals(Batch.concat([message.ports[IN] for message in messages]))})
+
+
+def with_ordinals(batch: Batch) -> Batch:
+    """Return rows with a stamp added that numbers those of one event, or of one track's timers. Ids come from it."""
+    if not len(batch):
+        return batch
+    rows, track = np.arange(len(batch)), batch.definition.track_id
+    begins = np.append(True, (batch.stamps[CLOCK:, 1:] != batch.stamps[CLOCK:, :-1]).any(axis=0))
+    if track and len(timed := np.flatnonzero(~begins & (batch.seq == AFTER_ALL))):
+        # Which other tracks have a row at the same moment depends on the worker.
+        begins[timed] = flags(pc.not_equal(batch[track].take(timed), batch[track].take(timed - 1)))
+    ordinals = rows - np.maximum.accumulate(rows * begins)
+    return Batch(batch.definition, batch.data, np.vstack([batch.stamps, ordinals]), batch.end)

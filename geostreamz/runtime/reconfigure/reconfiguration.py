@@ -12,8 +12,9 @@ from geostreamz.runtime.reconfigure.task_builder import RunContext, TaskBuilder
 from geostreamz.runtime.resource_updates import ResourceUpdates
 from geostreamz.runtime.scheduler import SourceScheduler
 from geostreamz.runtime.ticks import Taps
+from geostreamz.runtime.workers import Pipeline
 
-_TICK_SECONDS_ON_A_CLUSTER = 0.025  # about as long as a task's journey
+_TICK_SECONDS_ON_A_CLUSTER = 0.025  # each tick costs a message to every worker, and one back
 _BEFORE_ALL_RECORDS = 1  # a stamp
 
 
@@ -55,12 +56,6 @@ class Reconfiguration:
             for task in leaving:
                 task.stop_waiting()
             await dataflow.stop_ticks_and_drain(self._kept.values())
-            # Steps fetch their state in their own threads, since a cluster may have no workers for a while.
-            for name, step in old.steps.items():
-                if step.needs_thread and step.has_state:
-                    await dataflow.in_thread_of(name, step.fetch_state)
-                    if step.operator.given_up:  # the run is ending, which cancels this
-                        await asyncio.Event().wait()
         except BaseException:
             for task in leaving:
                 task.stop_waiting(False)
@@ -81,6 +76,8 @@ class Reconfiguration:
         for name, output in dataflow.tasks.outputs.items():
             if name not in self._reused.outputs and name not in self._pending.senders and not output.finished:
                 await dataflow.in_thread_of(name, output.open)
+        for pipeline in dataflow.pipelines:
+            pipeline.start()
         # 3. No row flows before a checkpoint knows where each output stands. That of an earlier plan does already.
         dataflow.resend_deferred(dataflow.tasks.senders)
         if not self._earlier:
@@ -102,6 +99,8 @@ class Reconfiguration:
             scheduler.resources.close()
             if any(source in gone for source in scheduler.sources.values()):
                 await scheduler.flush()
+        for pipeline in dataflow.pipelines:
+            await pipeline.drain()
         for notice in (resets := reused.resets()).values():
             notify(notice)
         for output, steps in reused.steps_left(resets).items():
@@ -112,6 +111,7 @@ class Reconfiguration:
             await scheduler.reset(resets)
         # Outputs that are replaced close before any opens, since two may share a destination.
         await dataflow.drain(self._kept.values())
+        await dataflow.close_pipelines()
         for name, task in old.outputs.items():
             if task not in reused.outputs.values():
                 await dataflow.in_thread_of(name, task.retire)
@@ -134,11 +134,16 @@ class Reconfiguration:
                 context.notify(f"{name}: {task.deferred.rows:,} events that waited for it are given up: {task.outage}")
         dataflow.tasks, dataflow.queues = tasks, {}
         threads = Threading(context.crash, self._kept, context.backend.disk, bool(context.backend.folder))
-        dataflow.graph = graph = Graph(tasks.plan, tasks.all, threads)
+        groups, workers, plan = input_groups(tasks.plan), context.workers, tasks.plan
+        pipelines = [workers.pipeline(context, names, taps) if workers else None for names in groups]
+        dataflow.pipelines = [pipeline for pipeline in pipelines if pipeline]
+        for pipeline in dataflow.pipelines:
+            plan = pipeline.driver_plan(plan)
+        dataflow.graph = graph = Graph(plan, tasks.outputs if workers else tasks.all, threads)
         dataflow.queues, graph.taps = graph.queues, taps
-        dataflow.schedulers = [self._scheduler(names, started_at) for names in input_groups(tasks.plan)]
+        dataflow.schedulers = [self._scheduler(*pair, started_at) for pair in zip(groups, pipelines, strict=True)]
 
-    def _scheduler(self, names: Sequence[str], started_at: int | None) -> SourceScheduler:
+    def _scheduler(self, names: Sequence[str], pipeline: Pipeline | None, started_at: int | None) -> SourceScheduler:
         context, dataflow, earlier, folder = self._context, self._dataflow, self._earlier, self._context.backend.folder
         assert dataflow.graph is not None
         resources = ResourceUpdates(context.arrivals, context.backend.versions)
@@ -147,8 +152,8 @@ class Reconfiguration:
             sources, dataflow.graph.sends, context.arrivals, context.batch_rows, resources, alive
         )
         scheduler.paused_at = _BEFORE_ALL_RECORDS if earlier and not earlier.replays else dataflow.paused_at
-        if context.workers:
-            scheduler.least_tick = _TICK_SECONDS_ON_A_CLUSTER
+        if pipeline:
+            scheduler.pipeline, scheduler.least_tick = pipeline, _TICK_SECONDS_ON_A_CLUSTER
         for step in dataflow.tasks.steps.values():
             if step.node.inputs[0] in names and not step.finished:
                 resources.follow(step, subscribe=not earlier, started_at=started_at)

@@ -1,12 +1,12 @@
 """Makes the sources and tasks of a plan: from those that are at work, from a checkpoint, or anew."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from geostreamz.connectors.recording import Recording
 from geostreamz.contracts.durations import microseconds
-from geostreamz.contracts.input import GeneratedInput, Scanner
+from geostreamz.contracts.input import GeneratedInput
 from geostreamz.contracts.output import Output
 from geostreamz.messages import Error, about, describe
 from geostreamz.runtime.checkpoint.backend import StateBackend
@@ -30,19 +30,25 @@ from geostreamz.runtime.tasks.first_positions import FirstPosition
 from geostreamz.runtime.tasks.output import OutputSetup, OutputTask
 from geostreamz.runtime.tasks.sender import SenderTask
 from geostreamz.runtime.tasks.step import StepTask
+from geostreamz.runtime.ticks import Taps
+from geostreamz.runtime.workers import Pipeline
 from geostreamz.storage.log import LogOffset
 from geostreamz.storage.recordings import RecordingHeader
 
 
 class Workers(Protocol):
-    """A cluster, as a run sees it."""
+    """A cluster, as the maker of what runs there."""
 
-    @property
-    def scanner(self) -> Scanner:
-        """What reads the files of a set."""
+    def step(self, node: PhysicalNode, meter: Meter) -> StepTask:
+        """Return what stands for a step that runs on workers."""
 
-    def task(self, node: PhysicalNode, meter: Meter) -> StepTask:
-        """Return what runs a step."""
+    def stored_source(
+        self, node: PhysicalNode, meter: Meter, saved: Mapping[str, Any] | None, signature: Any
+    ) -> StoredSource:
+        """Return the source of a stored input, which has workers read it if they can."""
+
+    def pipeline(self, context: "RunContext", inputs: Sequence[str], taps: Taps) -> Pipeline | None:
+        """Return what has workers run the dataflow's present plan for a group of inputs, if they have work in it."""
 
     def remote_reader(self, source: LiveSource) -> Any:
         """Return what has workers read a live input, if they can read its kind."""
@@ -159,7 +165,7 @@ class TaskBuilder:
         if isinstance(element, GeneratedInput | Recording):
             source = GeneratedSource(*given) if isinstance(element, GeneratedInput) else RecordedSource(*given)
         else:
-            source = StoredSource(*given, self._context.workers.scanner if self._context.workers else None)
+            source = (self._context.workers.stored_source if self._context.workers else StoredSource)(*given)
         if source.ended:
             source.meter.end()
         return source
@@ -184,7 +190,7 @@ class TaskBuilder:
         old = self._reused.step_before(node.name)
         if old and old.node is node:
             return old
-        make = self._context.workers.task if self._context.workers else StepTask
+        make = self._context.workers.step if self._context.workers else StepTask
         task = make(node, self._meter(node, old.meter if old and not old.meter.error else None))
         task.finished = all(tasks.sources[name].ended for name in node.inputs)
         if task.finished:

@@ -12,11 +12,26 @@ import numpy as np
 
 from geostreamz.events.batch import Integers, wall_clock
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import TypedRecords
+from geostreamz.formats.decode.chunks import Records, TypedRecords
 from geostreamz.formats.live_records import LongMessage, parse_arrivals
 from geostreamz.storage.log import LogOffset
 
 ArrivalKind = Literal["records", "down", "up", "lost"]
+
+
+@dataclass
+class RemoteRecords:
+    """A stand-in for records that a cluster's workers have read. The other system keeps them, and a journal this."""
+
+    name: str
+    count: int
+    place: Any
+    """JSON values, from which the input's `Rereader` gives them again."""
+    sample: Sequence[Records] = ()
+    """The last of them as they came, for previews."""
+
+    def __len__(self) -> int:
+        return self.count
 
 
 @dataclass(slots=True)
@@ -33,7 +48,7 @@ class Arrival:
     last: int = 0
     rows: int = 0
     records: Any = None
-    """`Records` as they came or, from a journal, a record table."""
+    """`Records` as they came, `RemoteRecords` or, from a journal, a record table."""
     received: int = 0
     latest: int = 0
     """The latest time that a record may hold."""

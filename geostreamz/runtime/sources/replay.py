@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 from geostreamz.contracts.durations import microseconds
-from geostreamz.contracts.input import Scanner, StoredInput
+from geostreamz.contracts.input import StoredInput
 from geostreamz.events.batch import NO_TIME, as_dates, as_microseconds, wall_clock
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
@@ -30,11 +29,22 @@ class LastRow:
     position: int = 0
     refused: int = 0
 
+    def rows_after(self, chunk: TypedRecords, time: str | None) -> TypedRecords:
+        """Return a chunk without the rows up to this one."""
+        times = as_microseconds(chunk.data[time]) if time else 0
+        keep = (times > self.time) | ((times == self.time) & (chunk.positions > self.position))
+        return replace(chunk, data=chunk.data.filter(keep), positions=chunk.positions[keep])
+
 
 def has_same_times(before: Definition, after: Definition | None) -> bool:
     """Tell whether two definitions read the same time from a record, so that a `LastRow` holds for both."""
     time = before.time
     return after is not None and time == after.time and (not time or before[time] == after[time])
+
+
+def is_worth_spooling(source: StoredInput) -> bool:
+    """Tell whether to decode files once. Parquet gives its times alone for less than keeping its rows would cost."""
+    return any(path.suffix.lower() not in Parquet.suffixes for path in source.files)
 
 
 def shifted(chunk: TypedRecords, time: str | None, by: int) -> TypedRecords:
@@ -57,15 +67,13 @@ class Replay:
         after: LastRow | None,
         refused: set[int],
         chunks: Generator[tuple[TypedRecords, int]] | None = None,
-        scanner: Scanner | None = None,
     ) -> None:
         """`refused` gathers the positions that a sorting replay refuses, which it does ahead of all rows.
 
         `chunks` are handed on as they are, in place of what the source stores.
         """
         self._refused = refused
-        self._scan_source = partial(source.scan_with, scanner) if scanner else source.scan
-        self._spool = Spool(self._scan_source)
+        self._spool = Spool(source.scan)
         self.given_up = False
         self.passes = 0
         """How many passes it has finished."""
@@ -82,9 +90,8 @@ class Replay:
         self._spool.close()
 
     def _scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
-        """Decode files once. Parquet gives its times alone for less than keeping its rows would cost."""
-        pays = only is None or any(path.suffix.lower() not in Parquet.suffixes for path in self._source.files)
-        return (self._spool.scan if pays else self._scan_source)(definition, only=only, latest=latest)
+        pays = only is None or is_worth_spooling(self._source)
+        return (self._spool.scan if pays else self._source.scan)(definition, only=only, latest=latest)
 
     def _check(self) -> None:
         if self.given_up:
@@ -120,12 +127,9 @@ class Replay:
 
     def _past(self, chunk: TypedRecords, place: LastRow, in_order: bool) -> TypedRecords:
         """Leave out what was handed on before an edit or a restart."""
-        time = self._definition.time
-        times = as_microseconds(chunk.data[time]) if time else 0
-        keep = (times > place.time) | ((times == place.time) & (chunk.positions > place.position))
         if in_order or not self._refused:
             last = max(place.refused, place.position if in_order else 0)
             refused = [reject for reject in chunk.refused if reject.position > last]
         else:
             refused = [reject for reject in chunk.refused if reject.position not in self._refused]
-        return replace(chunk, data=chunk.data.filter(keep), positions=chunk.positions[keep], refused=refused)
+        return replace(place.rows_after(chunk, self._definition.time), refused=refused)

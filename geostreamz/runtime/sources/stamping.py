@@ -70,7 +70,7 @@ def _times_and_clocks(
     else:
         times = np.full(len(records), NO_TIME if received is None else received)
         if definition.time:
-            times[_row_places(records)] = as_microseconds(records.data[definition.time])
+            times[row_places(records)] = as_microseconds(records.data[definition.time])
     clocks = times if arrival_stamps is None else arrival_stamps
     # Looking is quicker than mending.
     if len(clocks) and (clocks[0] < clock or (len(clocks) > 1 and (clocks[1:] < clocks[:-1]).any())):
@@ -98,12 +98,12 @@ def to_batches(
     began, count, element = time.perf_counter(), stamps.shape[1], meter.logical.element
     stamps[SOURCE], stamps[SEQ] = rank, seq if count == 1 else np.arange(seq, seq + count)
     if isinstance(element, Input) and element.has_removals and (removals := element.removals(records.data)):
-        stamps[RECEIVED, _row_places(records)[removals]] += REMOVAL
+        stamps[RECEIVED, row_places(records)[removals]] += REMOVAL
     if recorder:
         recorder.keep(to_record_table(records, stamps[CLOCK], stamps[RECEIVED]), definition)
     ports = no_records(definition, end)
     if records.refused:
-        places = _reject_places(records)
+        places = reject_places(records)
         ports[REJECTS] = refused_records(meter.logical.name, records.refused, stamps[:, places], end)
         stamps = np.delete(stamps, places, axis=1)
     for notice in records.notices:
@@ -115,13 +115,15 @@ def to_batches(
     return ports
 
 
-def _reject_places(records: TypedRecords) -> Integers:
+def reject_places(records: TypedRecords) -> Integers:
+    """Return where each reject stands among the records, from 0."""
     positions = np.array([reject.position for reject in records.refused], np.int64)
     return np.searchsorted(records.positions, positions) + np.arange(len(positions))
 
 
-def _row_places(records: TypedRecords) -> Integers:
-    return np.delete(np.arange(len(records)), _reject_places(records))
+def row_places(records: TypedRecords) -> Integers:
+    """Return where each row stands among the records, from 0."""
+    return np.delete(np.arange(len(records)), reject_places(records))
 
 
 class StampedRecords:
@@ -138,7 +140,7 @@ class StampedRecords:
     ) -> None:
         self.records, self.definition, self._received = records, definition, received
         self._times, self._clocks = _times_and_clocks(records, definition, clock, received, arrival_stamps)
-        self._reject_places = _reject_places(records)
+        self._reject_places = reject_places(records)
         self._taken = self.rows_taken = 0
 
     def __len__(self) -> int:

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-from geostreamz.contracts.input import Scanner, StoredInput
+from geostreamz.contracts.input import StoredInput
 from geostreamz.contracts.pacing import Pacing
 from geostreamz.events.batch import NO_TIME, Integers
 from geostreamz.events.definition import Definition
@@ -30,14 +30,7 @@ _Reading = asyncio.Future[tuple[TypedRecords, int, int] | None]
 class StoredSource:
     """The source of a stored input. The run's loop owns it, and a thread of its own reads one chunk ahead."""
 
-    def __init__(
-        self,
-        node: PhysicalNode,
-        meter: Meter,
-        saved: Mapping[str, Any] | None,
-        signature: Any,
-        scanner: Scanner | None = None,
-    ) -> None:
+    def __init__(self, node: PhysicalNode, meter: Meter, saved: Mapping[str, Any] | None, signature: Any) -> None:
         saved = saved or {"clock": NO_TIME, "seq": 0, "position": 0, "ended": False, "place": None}
         self.meter = meter
         self.clock: int = saved["clock"]
@@ -49,7 +42,7 @@ class StoredSource:
         self.recorder: Recorder | None = None
         self.ready: StampedRecords | None = None
         """The records that can be handed on now."""
-        self._signature, self._scanner = signature, scanner
+        self._signature = signature
         self._place = LastRow(**saved["place"]) if saved["place"] else None
         self._refused: set[int] = set()
         self._shift = self._passes = self._passes_of_place = 0
@@ -87,7 +80,7 @@ class StoredSource:
             self._give_up()
             self._begin()
 
-    def poll(self) -> "_Reading | None":
+    def poll(self) -> "asyncio.Future[Any] | None":
         """Get records ready, or reach the end. Return what to wait for if neither can be done yet."""
         while not self.ready and not self.ended:
             if not self._reading.done():
@@ -171,7 +164,6 @@ class StoredSource:
             after=self._place,
             refused=self._refused,
             chunks=self._chunks(),
-            scanner=self._scanner,
         )
         if not self.ended:
             self._reading = self._worker.do(partial(self._read, self._replay))

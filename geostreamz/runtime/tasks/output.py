@@ -40,6 +40,7 @@ class OutputSetup(NamedTuple):
     durable: bool
     resume: Any = None
     first: FirstPosition | None = None
+    share: tuple[Any, int] | None = None
 
 
 class OutputTask:
@@ -58,7 +59,7 @@ class OutputTask:
         self._settled: SimpleQueue[Any] = SimpleQueue()
         self._abandoned = self._lacks_room = self._is_ending = False
         self._woken = threading.Event()
-        self._lock = OutputLock(self._output)
+        self._lock = OutputLock(self._output, is_needed=not setup.share)
         self._seconds_to_gather = self._output.seconds_to_gather(node.upstream)
         self._gathered: list[Batch] = []
         self._gathered_rows, self._next_write = 0, 0.0
@@ -97,6 +98,8 @@ class OutputTask:
             try:
                 if self._writer:
                     self._writer.sync()
+                    self._note_position()
+                    self._progress = self._progress[0], self._position
                 self.save(barrier)
             except Exception as error:  # noqa: BLE001 - what is on the disk is now unknown
                 barrier.fail(Error(f"output {self.node.name}: {describe(error)}"))
@@ -134,6 +137,10 @@ class OutputTask:
                 position = self._settled.get()
                 if self._last_writer:
                     self._last_writer.settle(position)
+
+    def share(self, count: int, undo: int | None) -> Any:
+        """Do as `Writer.share`. Return None if the destination is not open."""
+        return self._writer.share(count, undo) if self._writer else None
 
     def abandon(self) -> None:
         """Write nothing after the write that is under way. Any thread may call this."""
@@ -236,7 +243,7 @@ class OutputTask:
         context = WriterContext(
             definition, self.node.upstream, setup.midway, self.meter.notify, ids, setup.durable, self._position
         )
-        context = replace(context, link_down=self.meter.link_down, link_up=self.meter.link_up)
+        context = replace(context, link_down=self.meter.link_down, link_up=self.meter.link_up, share=setup.share)
         id_field = self._output.id_field if isinstance(self._output, Sender) else None
         self._last_writer = WithIds(id_field, context, self._new_writer) if id_field else self._new_writer(context)
         if setup.durable:

@@ -13,8 +13,8 @@ from geostreamz.runtime.plan import Plan
 class OutputLock:
     """A hidden file beside an output's own, while that is written. The system lets go of it if the process dies."""
 
-    def __init__(self, output: Output) -> None:
-        self._output, self._path = output, output.lock_file
+    def __init__(self, output: Output, *, is_needed: bool = True) -> None:
+        self._output, self._path = output, output.lock_file if is_needed else None
         self._held: filelock.BaseFileLock | None = None
 
     def acquire(self) -> None:

@@ -30,7 +30,6 @@ from geostreamz.storage.blobs import Blob
 from geostreamz.storage.entries import Entry, encode
 
 _log = logging.getLogger(__name__)
-_MOST_JOINED_ROWS = 10_000
 LEAST_LOGGED_ROWS, _ROWS_LIKE_A_TICK = 200_000, 200
 
 Worked = tuple[Ports, Mapping[str, int]]
@@ -59,11 +58,6 @@ class StepTask:
     The run's loop owns it, unless it has a `TaskQueue`, whose thread then does.
     """
 
-    needs_thread = False
-    """Whether it needs a thread and a queue even if its operator never waits."""
-    takes_many_ticks = False
-    """Whether `handle_all` costs much less than `handle` for each tick."""
-
     def __init__(self, node: PhysicalNode, meter: Meter) -> None:
         assert node.operator is not None
         self.node, self.meter = node, meter
@@ -91,19 +85,20 @@ class StepTask:
         self._good: GoodState | None = None
 
     @staticmethod
-    def restored(
-        node: PhysicalNode, versions: Mapping[str, Any], state: Snapshot | None, clock: int, *, settled: bool = True
-    ) -> "StepTask":
-        """Return a task that tells nobody anything, with this state. If that is `settled`, it is of `versions`."""
+    def restored(node: PhysicalNode, versions: Mapping[str, Any], state: Snapshot, clock: int) -> "StepTask":
+        """Return a task that tells nobody anything, with this state, which is of these versions."""
         operator = node.bind(versions)
         operator.open()
         task = StepTask(replace(node, operator=operator, resources={}), Meter(node.logical, lambda text: None))
-        if state is not None:
-            task.restore(state)
-            task.clock = clock
-            for resource, version in versions.items() if settled else ():
-                operator.update(resource, version, clock, Emitter())
+        task.resume(state, clock, versions)
         return task
+
+    def resume(self, state: Snapshot, clock: int, versions: Mapping[str, Any]) -> None:
+        """Take over the state at a clock, which has met these versions already."""
+        self.restore(state)
+        self.clock = clock
+        for resource, version in versions.items():
+            self.operator.update(resource, version, clock, Emitter())
 
     def join_run(self, *, durable: bool) -> None:
         """Have it wait out outages and, if it is live and has no checkpoint to go back to, keep its last good state."""
@@ -126,10 +121,16 @@ class StepTask:
 
     def current(self, closed_too: bool = False) -> Batch:
         """Return what the step holds open, and perhaps what has closed lately. Call it between two ticks."""
-        operator = self._local_operator()
-        if (rows := operator.current(self.clock)) is None:
+        return self._current_of(self._local_operator(), self.clock, closed_too)
+
+    def _current_of(self, operator: Operator, clock: int, closed_too: bool) -> Batch:
+        if (rows := operator.current(clock)) is None:
             raise holds_nothing(self.node.name)
         return Batch.concat([closed, rows]) if closed_too and (closed := operator.lately_closed()) else rows
+
+    async def fetch_current(self, closed_too: bool) -> Batch:
+        """Do as `current`, on the loop of a run that goes on."""
+        return self.current(closed_too)
 
     def recover(self, saved: Mapping[str, Any], logged: Sequence[Entry], *, reset: bool) -> None:
         """Go on from a checkpoint. With `reset`, take only the versions of its resources."""
@@ -177,20 +178,9 @@ class StepTask:
         """Take over state, before the first tick."""
         self.operator.restore(snapshot)
 
-    def fetch_state(self) -> None:
-        """Fetch the state that is held elsewhere, so that `snapshot` need not wait before the next tick."""
-
     def release(self) -> None:
         """Let go of what it has taken."""
         self.operator.release()
-
-    def most_rows_at_once(self) -> int:
-        """Return the most rows of several ticks that it should be given as one."""
-        return _MOST_JOINED_ROWS
-
-    def handle_all(self, messages: Sequence[Message]) -> list[Ports]:
-        """Do as `handle` for each of several ticks."""
-        return list(map(self.handle, messages))
 
     def handle(self, message: Message) -> Ports:
         """Return what the step gives for one tick. What the step raises, this does not."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -20,6 +21,18 @@ from geostreamz.storage.blobs import BlobStore
 
 Task = StepTask | OutputTask
 _SECONDS_BETWEEN_EMPTY_TICKS = 0.09
+_MOST_JOINED_ROWS = 10_000
+
+
+class Relay(ABC):
+    """A task that passes each tick on in its own time, as when its rows go by way of other processes."""
+
+    send: Callable[[Message], Waits]
+    """What takes each tick's result, in order. The graph sets it."""
+
+    @abstractmethod
+    def put(self, message: Message) -> Waits:
+        """Take a tick."""
 
 
 class TaskQueue:
@@ -105,16 +118,11 @@ class TaskQueue:
         task, last = self._task, taken[-1]
         if isinstance(task, OutputTask):
             return not last.signal.barrier and total <= 2 * QUEUE_ROWS
-        if task.takes_many_ticks:
-            plain = Signal(statuses=last.signal.statuses, ended=last.signal.ended)
-            return last.signal == plain and not plain.ended.issuperset(task.node.inputs) and total <= QUEUE_ROWS
         separable = not task.operator.key and len(last.ports) == 1
-        return separable and total <= task.most_rows_at_once() and _apart(taken, following)
+        return separable and total <= _MOST_JOINED_ROWS and _apart(taken, following)
 
     def _handle(self, messages: list[Message]) -> list[Message]:
         task = self._task
-        if isinstance(task, StepTask) and task.takes_many_ticks:
-            return list(map(Message, (message.signal for message in messages), task.handle_all(messages)))
         ports = {port: Batch.concat([message.ports[port] for message in messages]) for port in messages[0].ports}
         result = task.handle(Message(messages[-1].signal, ports))
         if isinstance(task, StepTask) and len(messages) > 1:

@@ -11,20 +11,19 @@ Events come at the usual rate, and at the peak rate while a surge lasts. What is
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from geostreamz.cluster.options import MOST_WORKERS
+from geostreamz.cluster.placement import Place
 from geostreamz.contracts.pacing import Surges
 
 BEFORE_NEXT, WITHIN_LATENCY = "before the next surge", "within the latency"
-SHARED_THREAD = "the thread that steps share"
+SHARED_THREAD, WORKERS_CORES = "the thread that steps share", "the workers' cores"
 _LOCKED = 0.7  # the share of Arrow's and numpy's work that holds Python's lock, or waits for it
-_SENDING_SECONDS = 1e-6  # the driver's seconds for each row that it sends to a worker
+_SENDING_SECONDS = 2e-7  # for a row that leaves one process, and again as it reaches another
 _ROUND_TRIP = 0.025
-
-Placement = Literal["driver", "anywhere", "by key", "one worker"]
 
 
 @dataclass(frozen=True)
@@ -41,9 +40,9 @@ class ElementLoad:
     """In that thread, off any core."""
     in_python: bool = False
     """Whether its own thread runs the user's code, which is taken to hold Python's lock."""
-    batches: float = 0.0
-    """The batches that it is given for each event."""
-    place: Placement = "driver"
+    place: Place = "driver"
+    moves_rows: bool = False
+    """Whether rows go between workers on their way to it, or from it if it is an input."""
     busiest_key: float = 0.0
     reads: tuple[str, ...] = ()
 
@@ -60,44 +59,42 @@ class Bottleneck(NamedTuple):
     cause: str
 
 
-def place_of(seconds_a_row: float, seconds_a_batch: float, *, stateful: bool, keyed: bool, waits: bool) -> Placement:
-    """Return where a cluster runs a step."""
-    if stateful:
-        return "by key" if keyed else "one worker"
-    return "anywhere" if waits or (seconds_a_row >= _SENDING_SECONDS and seconds_a_batch >= _ROUND_TRIP) else "driver"
-
-
 def predict(loads: Mapping[str, ElementLoad], cores: int, workers: int = 0) -> Bottleneck:
     """Return the limit of one process with so many cores, and so many workers with a core each."""
     away = {name: load for name, load in loads.items() if workers and load.place != "driver"}
     here = {name: load for name, load in loads.items() if name not in away}
-    sending = sum(load.share for load in away.values()) * _SENDING_SECONDS
+    dealt = {source for load in away.values() for source in load.reads}
+    crossing = (load for name, load in here.items() if name in dealt or not away.keys().isdisjoint(load.reads))
+    sending = sum(load.share for load in crossing) * _SENDING_SECONDS
     work = sending + sum(load.shared + load.own for load in here.values())
     python = sum(load.own for load in here.values() if load.in_python)
     seconds = {name: load.own + load.wait for name, load in here.items()}
-    seconds |= {name: _on_workers(load, workers) for name, load in away.items()}
     seconds[SHARED_THREAD] = sum(load.shared for load in here.values())
     seconds["the driver's cores" if workers else "the cores"] = work / cores
-    seconds["the driver, which all rows pass" if workers else "Python's lock"] = (
+    seconds["the rows that pass the driver" if workers else "Python's lock"] = (
         python + sending + (work - python - sending) * _LOCKED
     )
     if away:
-        seconds["the workers' cores"] = sum(load.shared + load.own for load in away.values()) / workers
+        seconds |= _on_workers(away, workers, sending)
     cause = max(seconds, key=seconds.__getitem__)
     return Bottleneck(1 / seconds[cause] if seconds[cause] else math.inf, cause)
 
 
 def least_delay(loads: Mapping[str, ElementLoad], workers: int) -> float:
-    """Return the seconds of the round trips on the route that has most."""
-    trips: dict[str, int] = {}
-    for name, load in loads.items():
-        trips[name] = max((trips[source] for source in load.reads), default=0) + (load.place != "driver")
-    return max(trips.values()) * _ROUND_TRIP if workers else 0.0
+    """Return the seconds that a row spends on its way to the workers and back, if any route goes there."""
+    return _ROUND_TRIP if workers and any(load.place != "driver" for load in loads.values()) else 0.0
 
 
-def _on_workers(load: ElementLoad, workers: int) -> float:
-    part = 1.0 if load.place == "one worker" else max(1 / workers, load.busiest_key)
-    return load.seconds * part + load.batches * _ROUND_TRIP
+def _on_workers(loads: Mapping[str, ElementLoad], workers: int, sending: float) -> dict[str, float]:
+    """Return the seconds for each event of what may limit the workers. All steps on one worker share the first."""
+    moved = {name: load.share * load.moves_rows * (1 - 1 / workers) * _SENDING_SECONDS for name, load in loads.items()}
+    spread = {name: load for name, load in loads.items() if load.place != "one worker"}
+    seconds = {name: load.seconds * max(1 / workers, load.busiest_key) for name, load in spread.items()}
+    cores = sending + 2 * sum(moved.values()) + sum(load.shared + load.own for load in loads.values())
+    seconds[WORKERS_CORES] = cores / workers
+    if on_one := {name: load.seconds + moved[name] for name, load in loads.items() if name not in spread}:
+        seconds[f"{max(on_one, key=on_one.__getitem__)}, on one worker"] = sum(on_one.values())
+    return seconds
 
 
 def size_for(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from geostreamz.cluster.placement import Placement, place
 from geostreamz.connectors.base.polling_input import PollingInput
 from geostreamz.contracts.description import Description, downstream_of, reaching_outputs, upstream_of
 from geostreamz.contracts.input import StoredInput
@@ -16,9 +17,9 @@ from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.inputs import File, Kafka
 from geostreamz.messages import Error, suggest
 from geostreamz.resources.remote_tables import RemoteTable
-from geostreamz.runtime.plan import PhysicalNode, Plan, described
+from geostreamz.runtime.plan import PhysicalNode, Plan, described, input_groups
 from geostreamz.service.capacity.advice import advice_frame
-from geostreamz.service.capacity.model import ElementLoad, place_of
+from geostreamz.service.capacity.model import ElementLoad
 from geostreamz.service.capacity.result import Capacity, Demand
 from geostreamz.service.capacity.samples import ArrivalRates, InputSample, arrival_rates, find_samples
 from geostreamz.service.capacity.trial import Measurement, measure
@@ -42,7 +43,9 @@ def plan_capacity(name: str, description: Description, batch_rows: int, sample: 
     samples = find_samples(plan, sample, batch_rows)
     measured = measure(plan, samples, list(demand.costs), batch_rows)
     weights = _weights(samples)
-    loads = {element: _load(plan[element], measured, samples, weights, demand.costs.get(element)) for element in plan}
+    merged = {element for group in input_groups(plan) if len(group) > 1 for element in group}
+    placements = place(plan, {element for element in merged if not plan[element].upstream.live})
+    loads = {key: _load(plan[key], placements[key], measured, samples, weights, demand.costs.get(key)) for key in plan}
     gaps = [(key, why) for key in plan for why in _gaps(plan[key], measured[key], samples, key in demand.costs)]
     branches = branches_frame(plan, samples, measured)
     inputs = inputs_frame(plan, samples, branches)
@@ -74,6 +77,7 @@ def _weights(samples: Mapping[str, InputSample]) -> dict[str, float]:
 
 def _load(
     physical: PhysicalNode,
+    placement: Placement,
     measured: Mapping[str, Measurement],
     samples: Mapping[str, InputSample],
     weights: Mapping[str, float],
@@ -86,28 +90,21 @@ def _load(
     work, wait = (own.work * scale, own.wait * scale) if own.ran else (0.0, 0.0)
     if physical.logical.kind == "input":
         reading = given if given is not None else samples[physical.name].reading if own.rows else None
-        return ElementLoad(share, shared=work, own=(reading or 0.0) * share)
+        return ElementLoad(share, shared=work, own=(reading or 0.0) * share, place=placement.place, moves_rows=True)
     on_shared_thread = operator is not None and not operator.waits
     if given is not None:
         seconds = given * share / (element.concurrency if isinstance(element, Call) else 1)
         work, wait = (seconds, 0.0) if on_shared_thread else (0.0, seconds)
     if operator is None:
-        return ElementLoad(share, own=work, wait=wait, reads=reads)
-    place = place_of(
-        work / share if share else 0.0,
-        work / weight * own.batch if weight else 0.0,
-        stateful=bool(operator.key),
-        keyed=own.busiest_key is not None,
-        waits=operator.waits,
-    )
+        return ElementLoad(share, own=work, wait=wait, place=placement.place, reads=reads)
     return ElementLoad(
         share,
         shared=work if on_shared_thread else 0.0,
         own=0.0 if on_shared_thread else work,
         wait=wait,
         in_python=isinstance(element, Apply),
-        batches=weight / own.batch,
-        place=place,
+        place=placement.place,
+        moves_rows=placement.moves_rows,
         busiest_key=own.busiest_key or 0.0,
         reads=reads,
     )

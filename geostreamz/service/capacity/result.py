@@ -12,11 +12,12 @@ import pandas as pd
 from pydantic import ByteSize, PositiveInt, model_validator
 from pydantic import Field as Bounds
 
+from geostreamz.cluster.options import MOST_WORKERS
 from geostreamz.contracts.durations import Duration, DurationLike, write_duration
 from geostreamz.contracts.pacing import Rate, Surges
 from geostreamz.messages import Error, printable
 from geostreamz.options import ByName, Options
-from geostreamz.service.capacity.model import ElementLoad, predict, size_for
+from geostreamz.service.capacity.model import WORKERS_CORES, ElementLoad, predict, size_for
 
 _WIDTH = 100
 _Columns = Mapping[str, tuple[str, Callable[[Any], str] | None]]
@@ -204,7 +205,9 @@ def _sections(plan: Capacity) -> Iterator[_Section]:
             "rate": ("events/s", _number),
             "limit": ("limited by", None),
         }
-        yield _Section("Scaling", plan.with_workers(), columns)
+        most = predict(plan.loads, plan.cores, MOST_WORKERS)
+        ceiling = f"The ceiling is {_number(most.rate)} events a second, set by {most.cause}."
+        yield _Section("Scaling", plan.with_workers(), columns, (ceiling,) * (most.cause != WORKERS_CORES))
     if plan.surge is not None:
         yield _surge(plan, plan.surge)
     if len(plan.advice):

@@ -49,8 +49,6 @@ class Measurement:
     """The seconds on a core that those rows take it, in full batches."""
     wait: float = 0.0
     """The seconds that it spends besides, off any core."""
-    batch: float = 1.0
-    """The events of its inputs' group in a full batch."""
     busiest_key: float | None = None
     """The share of its rows that have the most common key, if a cluster partitions them by key."""
     clocks: list[Integers] = field(default_factory=list)
@@ -114,10 +112,9 @@ class _TimedPass:
             spent += took
             if len(sizes) >= _TINY_TICKS:
                 size = max(int(min(size * _GROWTH, full, size * _TICK_SECONDS / took)), size)
-        for name, physical in self._plan.items():
+        for physical in self._plan.values():
             if physical.inputs[0] in group:
                 self._sum_up(physical, np.array(sizes), full)
-                self.measured[name].batch = full
 
     def _tick(
         self, group: Sequence[str], samples: Mapping[str, InputSample], parts: Mapping[str, slice], clock: int

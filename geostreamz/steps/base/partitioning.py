@@ -3,14 +3,14 @@
 Any `KeyedOperator` is split by its key fields. Only one that departs from that needs `CustomPartitioning`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pyarrow as pa
 
 from geostreamz.contracts.step import ALL_KEYS, Operator
-from geostreamz.events.batch import AFTER_ALL, Batch
-from geostreamz.steps.base.grouping import in_order, key_text
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.steps.base.grouping import key_text
 from geostreamz.steps.base.keyed import KeyedOperator
 
 
@@ -38,12 +38,21 @@ def key_texts(operator: Operator, port: str, batch: Batch) -> pa.Array | None:
     return key_text(batch.data, operator.key_fields)
 
 
-def gather(operator: Operator, batches: Sequence[Batch]) -> Batch:
-    """Return as one what workers that hold different keys gave on one port for one tick."""
-    custom, rows = operator if isinstance(operator, CustomPartitioning) else None, Batch.concat(batches)
-    order, key = rows.order(), (custom and custom.result_key) or operator.key
-    timed = np.flatnonzero(rows.seq[order] == AFTER_ALL)
-    if len(timed) > 1 and all(name in rows.definition for name in key):
-        own = rows.take(order[timed])
-        order[timed] = order[timed][in_order(own.clock, own.time, *(own[name] for name in key))]
-    return custom.without_repeats(rows.take(order), batches) if custom else rows.take(order)
+def follows_tracks(operator: Operator, incoming: Mapping[str, Definition | None]) -> bool:
+    """Tell whether an operator keeps its state by the plain track id of its one flow."""
+    definition, *others = incoming.values()
+    track = (definition and definition.track_id,)
+    return not others and isinstance(operator, KeyedOperator) and operator.key == operator.key_fields == track
+
+
+def result_key(operator: Operator) -> tuple[str, ...]:
+    """Return the fields of an operator's rows by which those of its timers are ordered."""
+    own = operator.result_key if isinstance(operator, CustomPartitioning) else ()
+    return own or (() if operator.key == ALL_KEYS else operator.key)
+
+
+def repeats_rows(operator: Operator) -> bool:
+    """Tell whether every worker may give the same row, which `without_repeats` mends."""
+    return isinstance(operator, CustomPartitioning) and (
+        type(operator).without_repeats is not CustomPartitioning.without_repeats
+    )

@@ -29,6 +29,9 @@ class Calculate(KeyedExpressionStep):
     def hint(self) -> str:
         return next(iter(self.fields), "")
 
+    def keeps(self, field: str) -> bool:
+        return field.partition(".")[0] not in {name.partition(".")[0] for name in self.fields}
+
     def operator(self, source: Definition, expressions: Expressions) -> ExpressionOperator:
         if not self.fields:
             raise Error("fields: give at least one field and its expression.")

@@ -35,6 +35,7 @@ class Enrich(Step):
     """
 
     positional = "table"
+    keeps_values = True
 
     type: Literal["enrich"] = "enrich"
     table: Table | None = None

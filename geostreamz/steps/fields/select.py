@@ -15,6 +15,7 @@ class Select(Step):
     """A step that keeps only these fields, in this order. A role goes when its field does."""
 
     positional = "fields"
+    keeps_values = True
 
     type: Literal["select"] = "select"
     fields: Annotated[Names, Holds.FIELD]
@@ -28,6 +29,7 @@ class Drop(Step):
     """A step that leaves these fields out. A role goes when its field does."""
 
     positional = "fields"
+    keeps_values = True
 
     type: Literal["drop"] = "drop"
     fields: Annotated[Names, Holds.FIELD]
@@ -41,6 +43,8 @@ class Drop(Step):
 
 class Merge(Step):
     """A step that passes events on unchanged. It gives merged flows one name."""
+
+    keeps_values = True
 
     type: Literal["merge"] = "merge"
 

@@ -36,6 +36,7 @@ class Geofence(Step):
     positional = "fences"
     input_ports = (IN, FENCES)
     optional_ports = (FENCES,)
+    keeps_values = True
 
     type: Literal["geofence"] = "geofence"
     fences: Geofences | None = None

@@ -59,6 +59,8 @@ Speed = Annotated[str, BeforeValidator(_checked)]
 class CleanTracks(Step):
     """A step that moves each track's duplicates, lost fixes and jumps to the port ``set_aside``."""
 
+    keeps_values = True
+
     type: Literal["clean_tracks"] = "clean_tracks"
     max_speed: Speed = "200km/h"
     """The fastest that a track can go, such as 50kn, 120km/h, 70mph or 30m/s."""

@@ -41,6 +41,8 @@ class Motion(Step):
     ``total_distance_m``, ``total_seconds``, ``min_speed_mps``, ``max_speed_mps`` and ``mean_speed_mps``.
     """
 
+    keeps_values = True
+
     type: Literal["motion"] = "motion"
     expire_after: Expiry = timedelta(days=30)
     """A track that is silent for this long is forgotten, and its totals begin again."""

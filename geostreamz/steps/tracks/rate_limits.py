@@ -126,6 +126,7 @@ class Throttle(Step):
     """A step that passes the first events of each track in an interval, and filters the rest."""
 
     positional = "interval"
+    keeps_values = True
 
     type: Literal["throttle"] = "throttle"
     interval: Duration
@@ -164,6 +165,7 @@ class Deduplicate(Step):
     """A step that filters each event that equals one that passed a short time before. Null equals null."""
 
     positional = "key"
+    keeps_values = True
 
     type: Literal["deduplicate"] = "deduplicate"
     key: Annotated[Names, Holds.FIELD] = ()

@@ -1,7 +1,8 @@
 """Reads a journal ahead of its source.
 
 Each entry has a ``kind``, and the stamps ``first`` and ``last``. Its records are a record table, or a post: a request's
-body as it came, with all that it takes to type it the same way after any edit.
+body as it came, with all that it takes to type it the same way after any edit. An entry of records that
+workers have read says only where the other system keeps them.
 """
 
 import json
@@ -16,7 +17,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats.bodies import read_body
 from geostreamz.formats.format import Format
 from geostreamz.formats.registry import as_format
-from geostreamz.runtime.sources.arrivals import Arrival
+from geostreamz.runtime.sources.arrivals import Arrival, RemoteRecords
 from geostreamz.storage.entries import Entry, whole
 from geostreamz.storage.log import LogOffset, read_log
 from geostreamz.storage.record_table import clocks_of, definition_from
@@ -65,7 +66,10 @@ class JournalReader:
             else:
                 (arrival.records,) = read_body(format, post, arrival.definition)
             arrival.rows, arrival.received, arrival.latest = metadata["rows"], metadata["received"], metadata["latest"]
-        if arrival.rows or not (tables or post):
+        elif "remote" in metadata and arrival.first > self._reached:
+            (name, place), arrival.rows, arrival.received = metadata["remote"], metadata["rows"], metadata["received"]
+            arrival.records = RemoteRecords(name, arrival.rows, place)
+        if arrival.rows or not (tables or post or "remote" in metadata):
             yield arrival
 
 

@@ -16,7 +16,7 @@ from geostreamz.formats.bodies import as_post
 from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.sources.arrivals import Arrival, type_arrivals
+from geostreamz.runtime.sources.arrivals import Arrival, RemoteRecords, type_arrivals
 from geostreamz.runtime.sources.live.journal_reader import JournalReader
 from geostreamz.runtime.sources.live.journals import Journal
 from geostreamz.storage.entries import Entry
@@ -181,7 +181,8 @@ class JournalWriter:
         A post is stored as it came, so that its sender waits for the disk and not for typing too. One that must
         wait on the disk is typed first, since it is then smaller.
         """
-        chunk = arrival.records
+        if isinstance(chunk := arrival.records, RemoteRecords):
+            return "remote"
         is_post = is_next and isinstance(chunk, RawChunk) and chunk.body and chunk.definition is self._source.definition
         return "post" if is_post else arrival.kind
 
@@ -199,6 +200,9 @@ class JournalWriter:
             metadata["position"] = stored.position = [position[0], json.dumps(position[1])]
         if not stored.rows:
             return Entry(metadata, {}), stored
+        if isinstance(remote := stored.records, RemoteRecords):
+            own = {"rows": stored.rows, "received": stored.received, "remote": [remote.name, remote.place]}
+            return Entry(metadata | own, {}), stored
         if is_post:
             chunk = stored.records
             stored.definition = chunk.definition

@@ -69,7 +69,7 @@ class Journal:
             self.copied |= {name: LogOffset(*place) for name, place in metadata.get("copied", {}).items()}
             if tables:
                 self.rows += int(np.count_nonzero(clocks_of(whole(tables["records"])) > saved["reached"]))
-            elif post and metadata["first"] > saved["reached"]:
+            elif (post or "remote" in metadata) and metadata["first"] > saved["reached"]:
                 self.rows += metadata["rows"]
 
     def absorb(self, other: "Journal") -> None:

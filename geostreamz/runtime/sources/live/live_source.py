@@ -29,9 +29,10 @@ from geostreamz.runtime.identity import position_digest, source_digest
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.queues.spill_queue import QUEUE_ROWS
-from geostreamz.runtime.sources.arrivals import Arrival, ArrivalClock, type_arrivals
+from geostreamz.runtime.sources.arrivals import Arrival, ArrivalClock, RemoteRecords, type_arrivals
 from geostreamz.runtime.sources.live.journal_writer import JournalOptions, JournalWriter
 from geostreamz.runtime.sources.live.journals import Journal
+from geostreamz.runtime.sources.live.remote_arrivals import RemoteArrivals
 from geostreamz.runtime.sources.recorder import Recorder
 from geostreamz.runtime.sources.stamping import no_records, stamps_of, to_batches
 from geostreamz.runtime.ticks import CheckpointBarrier, Ports
@@ -75,6 +76,7 @@ class LiveSource:
         self.meter, self.journal, self.durable = meter, journal, journal is not None
         self._arrivals, self._batch_rows = arrivals, batch_rows
         self._stop: Callable[[], None] | None = None
+        self.remote_arrivals = RemoteArrivals(meter, arrivals.wake)
         # The inbox.
         self._inbox: deque[Arrival] = deque()
         self._rows_in_memory = 0
@@ -107,11 +109,11 @@ class LiveSource:
         """Go on listening under new options, or a new definition."""
         assert isinstance(node.logical.element, LiveInput)
         self.element: LiveInput = node.logical.element
-        self.definition, self._is_declared = node.input_definition or self.definition, node.input_definition is not None
+        self.definition, self.is_declared = node.input_definition or self.definition, node.input_definition is not None
         self._most_ahead, self._position_digest = microseconds(self.element.max_ahead), position_digest(self.element)
         if self._writer:
             limit = self.element.journal_limit
-            self._writer.send(JournalOptions(source_digest(self.element), limit, in_bytes(limit), self._is_declared))
+            self._writer.send(JournalOptions(source_digest(self.element), limit, in_bytes(limit), self.is_declared))
 
     def listen(self) -> None:
         """Begin to receive. This may take a while, and raises if the other system cannot be had."""
@@ -135,6 +137,7 @@ class LiveSource:
         with self._arrivals.lock:
             self._is_closing = True
             self._arrivals.lock.notify_all()
+        self.remote_arrivals.may_give_up = not self._writer
         if self._writer:
             self._writer.send("closing")
         self.stop_listening()
@@ -168,7 +171,7 @@ class LiveSource:
             taken += arrival.rows
         return taken
 
-    def put_all(self, chunks: Sequence[Records], position: Any) -> None:
+    def put_all(self, chunks: Sequence[Records | RemoteRecords], position: Any) -> None:
         arrivals = [arrival for chunk in chunks for arrival in self._cut(chunk, sort_now=False)]
         with self._arrivals.lock:
             if self._writer and position is not self.position:
@@ -206,8 +209,11 @@ class LiveSource:
         with self._arrivals.lock:
             self._receive([Arrival("lost", first, last)])
 
-    def _cut(self, records: Records, *, sort_now: bool) -> Iterator[Arrival]:
+    def _cut(self, records: Records | RemoteRecords, *, sort_now: bool) -> Iterator[Arrival]:
         """Yield records in parts of a batch at most, which are yet to be stamped."""
+        if isinstance(records, RemoteRecords):
+            yield Arrival("records", rows=len(records), records=records)
+            return
         sliceable, message = records.iloc if isinstance(records, pd.DataFrame) else records, None
         if len(records) > self._batch_rows and may_need_sorting(records, self.definition):
             now = self._arrivals.stamp()
@@ -243,7 +249,8 @@ class LiveSource:
     def _remember(self, arrivals: Sequence[Arrival]) -> None:
         """Keep the newest records as they came, for previews. Only the thread that types them calls this."""
         for arrival in (arrival for arrival in arrivals[-_ENOUGH_TO_INFER:] if arrival.rows):
-            self.meter.remember(arrival.records)
+            for records in arrival.records.sample if _is_remote(arrival) else [arrival.records]:
+                self.meter.remember(records)
 
     # What the journal's thread calls. `JournaledSource` describes it.
 
@@ -318,6 +325,10 @@ class LiveSource:
         ahead, room = self._read_ahead(), self._batch_rows
         if not self._writer and not self.infer(ahead, force=force):
             now = min(now, next(arrival.first for arrival in ahead if arrival.rows) - 1)
+        if any(map(_is_remote, ahead)):
+            now = min(now, self._limit_of_remote(ahead))
+        elif not self._rows_stored:
+            self.remote_arrivals.release()
         for arrival in ahead:
             if arrival.rows > room:
                 beyond = clocks_of(arrival.records)[room] if arrival.last > arrival.first else arrival.first
@@ -326,6 +337,22 @@ class LiveSource:
                 return min(now, arrival.first - 1)
             room -= arrival.rows
         return now
+
+    def _limit_of_remote(self, ahead: Sequence[Arrival]) -> int:
+        """Return the stamp up to which all rows are here, or else all are on the workers."""
+        filled, is_dealt = (
+            [arrival for arrival in ahead if arrival.rows],
+            bool(self.remote_reader and self.remote_reader.is_dealt),
+        )
+        is_ready = partial(
+            self.remote_arrivals.is_ready, element=self.element, definition=self.definition, is_dealt=is_dealt
+        )
+        stops = [
+            arrival.first - 1
+            for arrival in filled
+            if (_is_remote(arrival) and not is_ready(arrival)) or _is_remote(arrival) != _is_remote(filled[0])
+        ]
+        return min(stops, default=_ANY_TIME)
 
     def take(self, cut: int, *, rank: int) -> tuple[Ports, InputStatus | None]:
         """Hand on what arrived up to the stamp `cut`. Also return what steps have yet to hear of its health."""
@@ -343,6 +370,10 @@ class LiveSource:
             self.meter.oldest = waiting[0].received or waiting[0].first if waiting else None
         if not taken:
             return no_records(definition, self.clock), status
+        if _is_remote(taken[0]):
+            self._remember(() if self._writer else taken)
+            self.seq, seq = self.seq + rows, self.seq
+            return self.remote_arrivals.take(taken, definition, rank, seq, self.clock), status
         if self._writer:
             table = pa.concat_batches(tables) if len(tables := _record_tables(taken, definition)) > 1 else tables[0]
             (records, received), arrival_stamps = from_record_table(table, definition, self.seq + 1), clocks_of(table)
@@ -361,7 +392,7 @@ class LiveSource:
         assert self.journal is not None
         place = self._ahead[0].offset if self._ahead else self._writer.reader.next
         barrier.after_commit.append(partial(self._writer.trim, place))
-        inferred = None if self._is_declared or self.definition is None else definition_metadata(self.definition)
+        inferred = None if self.is_declared or self.definition is None else definition_metadata(self.definition)
         part = {"journal": self.journal.name, "place": place, "position": self._position_passed, "inferred": inferred}
         return part | {"clock": self.clock, "seq": self.seq, "reached": self._reached, "down_since": self._down_since}
 
@@ -410,6 +441,10 @@ class LiveSource:
             self._ahead.popleft()
         self.clock, self._reached = max(self.clock, NO_TIME if self._down_since else cut), max(self._reached, cut)
         return taken, status
+
+
+def _is_remote(arrival: Arrival) -> bool:
+    return type(arrival.records) is RemoteRecords
 
 
 def _record_tables(stored: Sequence[Arrival], definition: Definition) -> list[pa.RecordBatch]:

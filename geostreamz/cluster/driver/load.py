@@ -1,0 +1,35 @@
+"""How large a pipeline's ticks should be, going by what its rows have cost."""
+
+_TICK_SECONDS = (
+    0.15  # of each worker's time. Rows that wait at the driver can go to new workers, and those sent cannot.
+)
+_FIRST_ROWS, _FIRST_ROWS_THAT_WAIT = 5_000, 4
+_MEMORY = 0.7
+
+
+class RowCost:
+    """The seconds of a worker's time that a row takes, going by the last few ticks."""
+
+    def __init__(self, batch_rows: int, *, waits: bool) -> None:
+        """A pipeline with a step that `waits` begins with few rows."""
+        self._batch_rows, self._first_rows = batch_rows, _FIRST_ROWS_THAT_WAIT if waits else _FIRST_ROWS
+        self._seconds = self._shared_seconds = self._rows = 0.0
+
+    def add_work(self, seconds: float, *, is_shared: bool) -> None:
+        """Note some work. It `is_shared` if more workers would each have less of it."""
+        self._seconds, self._shared_seconds = self._seconds + seconds, self._shared_seconds + seconds * is_shared
+
+    def add_rows(self, rows: int) -> None:
+        """Note that a tick has been worked."""
+        if rows:
+            self._seconds, self._shared_seconds = self._seconds * _MEMORY, self._shared_seconds * _MEMORY
+            self._rows = (self._rows + rows) * _MEMORY
+
+    def seconds_of(self, rows: int) -> float:
+        """Return the time that one worker would need for some rows, as far as several could share it."""
+        return rows * self._shared_seconds / self._rows if self._rows else 0.0
+
+    def rows_of_a_tick(self, workers: int) -> int:
+        """Return how many rows to send at once to so many workers."""
+        rows = _TICK_SECONDS * self._rows / self._seconds if self._rows and self._seconds else self._first_rows
+        return max(int(min(rows, self._batch_rows)), 1) * workers
