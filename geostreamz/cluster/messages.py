@@ -13,6 +13,7 @@ from geostreamz.contracts.input import StoredInput
 from geostreamz.contracts.rejects import REJECT
 from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode, Plan
 from geostreamz.runtime.sources.remote import ChunkStamps
@@ -81,6 +82,10 @@ class Rereading(NamedTuple):
     place: Any
 
 
+Reading = PieceReading | Rereading | TypedRecords
+"""A request for records, or the records themselves if only the driver could read them."""
+
+
 class PieceSurvey(NamedTuple):
     """The number and the times of the records of a piece of a stored input."""
 
@@ -98,7 +103,7 @@ class SentChunk(NamedTuple):
 
     name: str
     stamps: ChunkStamps
-    reading: PieceReading | Rereading | None
+    reading: Reading | None
     """What this worker must read and deal first, if the workers do not have its rows."""
 
 
@@ -170,5 +175,7 @@ class Report(NamedTuple):
 
     changes: Sequence[tuple[str, MeterChanges | None, StepPart | None]]
     statuses: Mapping[str, StepStatus]
+    notices: Sequence[tuple[str, str]]
+    """What reading an input again has shown, such as that the other system has deleted records."""
     results: Sequence[tuple[str, PackedPorts, MeterChanges | None]]
     """The next tick's rows of an element. For an output, also what writing the others has added to its meter."""

@@ -240,7 +240,7 @@ def _connect(options: Cluster, count: int, exits: contextlib.ExitStack) -> tuple
         return options.dask, None
     cluster = options.dask
     if cluster is None and not options.scheduler:
-        cluster = exits.enter_context(_local(distributed, count))
+        cluster = exits.enter_context(local_cluster(count))
     try:
         client = distributed.Client(cluster or options.scheduler, set_as_default=False, timeout=SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:
@@ -251,7 +251,9 @@ def _connect(options: Cluster, count: int, exits: contextlib.ExitStack) -> tuple
     return client, cluster if options.workers and hasattr(cluster, "scale") else None
 
 
-def _local(distributed: Any, count: int) -> Any:
+def local_cluster(count: int) -> Any:
+    """Start a scheduler in this process, and so many workers on this machine."""
+    distributed = needed("distributed", "dask")
     return distributed.LocalCluster(
         n_workers=count,
         threads_per_worker=1,

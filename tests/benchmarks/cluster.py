@@ -1,25 +1,36 @@
-"""When a cluster pays: a rise in load on a step that waits, heavy geometry, cheap steps, a set of files, and Kafka.
+"""How a cluster scales: the reference steps from an archive or Kafka to a history, and a rise in load.
 
-python -m tests.benchmarks.cluster [surge] [geometry] [cheap] [files] [kafka]
+python -m tests.benchmarks.cluster [csv] [parquet] [kafka] [listener] [surge]
+
+It needs Linux, and two cores. The one process, and each of one or two workers, is kept to a core of its own.
 """
 
 import contextlib
 import multiprocessing
+import os
+import shutil
 import sys
 import tempfile
 import time
+import uuid
 from pathlib import Path
 
 import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
 
 import geostreamz as gs
+from geostreamz.cluster.worker_pool import local_cluster
 from tests.benchmarks import workload
-from tests.cluster.clusters import local_cluster
 from tests.connectors.brokers import MockCluster
-from tests.scenes import until
 
 WAIT_SECONDS, USUAL_RATE = 0.02, 35  # so one worker is busy 70% of the time
-PARTITIONS = 40  # the mock broker keeps only 5 MB of each
+PARTITIONS = 120  # the mock broker keeps only 5 MB of each
+TRACKS, FILES, ROUNDS = 10_000, 16, int(os.environ.get("ROUNDS", "3"))
+EVENTS = {"csv": 8_000_000, "parquet": 16_000_000, "kafka": 3_000_000, "listener": 8_000_000}
+CORES = sorted(os.sched_getaffinity(0))[:2]
 
 
 def ask_slowly(event):
@@ -31,11 +42,11 @@ def surge():
     frame, _ = workload.walks(100_000, 100)
     service = gs.Service("surge")
     flow = service.input(gs.inputs.Push(), workload.EVENT, name="feed")
-    flow.apply(ask_slowly, adds={}, per="record").output(gs.outputs.Memory(last=1), name="out")
+    flow.apply(ask_slowly, adds={}, per="record").motion().output(gs.outputs.Memory(last=1), name="out")
     service.start(cluster=gs.Cluster("1:8", calm="15s"))
     sent, looks, began = 0, [], time.monotonic()
-    while (now := time.monotonic() - began) < 75 or (len(service.workers()) > 2 and now < 200):
-        due = int(USUAL_RATE * (now + 4 * min(max(now - 15, 0), 60)))
+    while (now := time.monotonic() - began) < 40 or (len(service.workers()) > 2 and now < 100):
+        due = int(USUAL_RATE * (now + 4 * min(max(now - 10, 0), 30)))
         service.push("feed", frame[sent:due])
         sent = due
         looks.append((now, service.stats().loc["out", "lag_seconds"], len(service.workers())))
@@ -45,39 +56,17 @@ def surge():
     service.stop()
     times, lags, workers = np.array(looks).T
     print(f"Surge: {USUAL_RATE} to {5 * USUAL_RATE} events/s, with {workers.max():.0f} workers at most")
-    print(f"  The lag reached {lags.max():.1f} s, and was under 2 s for good after {times[lags >= 2].max() - 15:.0f} s")
-    print(f"  {service.scaling()['after'].iloc[-1]} workers were left {times[-1] - 75:.0f} s after it ended")
+    for limit in (2, 1):
+        print(f"  The lag was under {limit} s for good after {times[lags >= limit].max(initial=10) - 10:.1f} s")
+    print(f"  It reached {lags.max():.1f} s. {workers[-1]:.0f} workers were left {times[-1] - 40:.0f} s after the end")
     print(service.scaling().to_string())
 
 
-def geometry(service, frame):
-    areas = service.input(gs.inputs.Frame(frame), workload.EVENT, name="feed").buffer("100m").simplify("5m")
-    return areas.centroid()
-
-
-def cheap(service, frame, table, fences):
-    return workload.transitions_of(service.input(gs.inputs.Frame(frame), workload.EVENT, name="feed"), table, fences)
-
-
-def files(service, folder):
-    return service.input(gs.inputs.Archive(folder), workload.EVENT, name="feed").filter("knots > 19.9")
-
-
-def compare(title, client, build, *arguments):
-    """Print the events a second here, on one worker and on two, which must all give as many rows."""
-    rates, rows = [], set()
-    for _ in range(4):
-        for cluster in (None, gs.Cluster(1, dask=client), gs.Cluster(2, dask=client)):
-            build(service := gs.Service(title), *arguments).output(gs.outputs.Memory(last=1), name="out")
-            began = time.perf_counter()
-            stats = service.run(cluster=cluster)
-            rates.append(stats.loc["feed", "in"] / (time.perf_counter() - began))
-            rows.add(stats.loc["out", "in"])
-    assert len(rows) == 1
-    rates = np.reshape(rates, (-1, 3))[1:]
-    gains = rates[:, 2] / rates[:, 1]
-    print(f"| {title} | {' | '.join(f'{each:,.0f}' for each in np.median(rates, axis=0))} ", end="")
-    print(f"| {np.median(gains):.2f} ({gains.min():.2f} to {gains.max():.2f}) |")
+def keep_to(process, cores):
+    """Keep all the threads of a process, and so those that they start, to some cores."""
+    for thread in psutil.Process(process).threads():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, cores)
 
 
 def serve_kafka(pipe, events):
@@ -87,65 +76,116 @@ def serve_kafka(pipe, events):
     with contextlib.closing(MockCluster()) as broker:
         broker.call("topic_create", b"events", PARTITIONS, 1)
         producer = confluent_kafka.Producer({"bootstrap.servers": broker.brokers, "linger.ms": 500, "log_level": 0})
-        lines = workload.walks(events, 10_000)[0].to_json(orient="records", lines=True, date_format="iso").splitlines()
-        for number, line in enumerate(lines):
-            producer.produce("events", line, partition=number * PARTITIONS // events)
-            if number % 25_000 == 24_999:
+        frame = workload.walks(events, TRACKS)[0]
+        lines = frame.to_json(orient="records", lines=True, date_format="iso").splitlines()
+        # Each track keeps to a partition, so that its events are in order. That is not the worker that holds it.
+        for number, (line, partition) in enumerate(zip(lines, frame["id"].factorize()[0] % PARTITIONS, strict=True)):
+            producer.produce("events", line, partition=partition)
+            if number % 90_000 == 89_999:
                 producer.flush()
         producer.flush()
         pipe.send(broker.brokers)
         pipe.recv()
 
 
-def kafka(client, events=1_000_000):
-    """Print the driver's CPU time for each event of a full topic. The scheduler's time is part of it."""
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    context.Process(target=serve_kafka, args=(theirs, events), daemon=True).start()
-    brokers, costs, rates = ours.recv(), [], []
-    for group, cluster in enumerate([None, gs.Cluster(2, dask=client)] * 4):
-        service = gs.Service("kafka")
-        source = gs.inputs.Kafka(brokers=brokers, topics="events", group=str(group))
-        service.input(source, workload.EVENT, name="feed").output(gs.outputs.Memory(last=1), name="out")
-        began, cpu = time.perf_counter(), time.process_time()
-        service.start(cluster=cluster)
-        until(lambda service=service: time.sleep(0.25) or service.stats().loc["out", "in"] == events, 300)
-        costs.append((time.process_time() - cpu) / events * 1e6)
-        rates.append(events / (time.perf_counter() - began))
-        service.stop()
-        assert not service.notices()
-    ours.send(None)
-    costs, rates = (np.reshape(each, (-1, 2))[1:] for each in (costs, rates))
-    (here, there), shares = np.median(costs, axis=0), costs[:, 1] / costs[:, 0]
-    print(f"Kafka: the driver takes {here:.2f} µs of CPU an event with no workers, and {there:.2f} with two")
-    print(f"  That is {np.median(shares):.2f} of it ({shares.min():.2f} to {shares.max():.2f})")
-    print("  Events a second: {:,.0f} and {:,.0f}".format(*np.median(rates, axis=0)))
+@contextlib.contextmanager
+def sources(kind, folder):
+    """Yield a function that gives an input with all the events."""
+    if kind == "kafka":
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        context.Process(target=serve_kafka, args=(theirs, EVENTS[kind]), daemon=True).start()
+        brokers = ours.recv()
+        yield lambda: gs.inputs.Kafka(brokers=brokers, topics="events", group=uuid.uuid4().hex)
+        ours.send(None)
+        return
+    frame, _ = workload.walks(EVENTS[kind], TRACKS)
+    if kind == "listener":
+        yield lambda: gs.inputs.Frame(frame)
+        return
+    (folder / kind).mkdir()
+    rows, write = len(frame) // FILES, pq.write_table if kind == "parquet" else pyarrow.csv.write_csv
+    for number in range(FILES):
+        write(
+            pa.table(frame[number * rows : (number + 1) * rows].reset_index(drop=True)),
+            folder / kind / f"{number}.{kind}",
+        )
+    del frame
+    yield lambda: gs.inputs.Archive(folder / kind)
+
+
+def timed_run(source, table, fences, events, cluster, workers, folder):
+    """Return the seconds, the driver's CPU time and the workers', and the rows in the history.
+
+    Kafka is timed from its first event, since the mock broker takes three seconds to form a group.
+    """
+
+    def clocks():
+        return np.array([time.perf_counter(), time.process_time(), sum(sum(own.cpu_times()[:2]) for own in workers)])
+
+    service, is_live = gs.Service("scaling", state=folder / "state"), isinstance(source, gs.inputs.Kafka)
+    flow = workload.transitions_of(service.input(source, workload.EVENT, name="feed"), table, fences)
+    flow.output(gs.outputs.History(folder / "history"), name="out")
+    began, taken = clocks(), 0
+    service.start(cluster=cluster)
+    while is_live and taken < events:
+        began = began if taken else clocks()
+        time.sleep(0.25 if taken else 0.05)
+        taken = service.stats().loc["feed", "in"]
+    service.flush() if is_live else service.wait()
+    spent = clocks() - began
+    service.stop()
+    assert not service.notices(), service.notices()
+    assert service.stats().loc["feed", "in"] == events
+    rows = gs.History(folder / "history").sql("select count(*) from events").iloc[0, 0]
+    shutil.rmtree(folder / "history")
+    shutil.rmtree(folder / "state")
+    return spent, rows
+
+
+@contextlib.contextmanager
+def workers_here(count):
+    """Yield the client of workers such as ``--workers`` starts, and their processes. The scheduler counts as the driver."""
+    if not count:
+        keep_to(os.getpid(), CORES[:1])
+        yield None, []
+        keep_to(os.getpid(), CORES)
+        return
+    with local_cluster(count) as cluster, cluster.get_client() as client:
+        processes = list(client.run(os.getpid).values())
+        for number, process in enumerate(processes):
+            keep_to(process, [CORES[number % 2]])
+        yield client, list(map(psutil.Process, processes))
+
+
+def scaling(kind, folder):
+    """Print a row of figures: medians of the runs after a first one, which loads the code and indexes the fences."""
+    table, events = workload.walks(TRACKS, TRACKS)[1], EVENTS[kind]
+    fences, times, rows = workload.as_geofences(workload.small_fences(10_000, 50, 200)), [], set()
+    with sources(kind, folder) as source:
+        for count in (0, 1, 2, 8):
+            with workers_here(count) as (client, workers):
+                runs = [timed_run(source(), table, fences, events, client, workers, folder) for _ in range(ROUNDS + 1)]
+            times.append(np.median([spent for spent, _ in runs[1:]], axis=0))
+            rows.update(written for _, written in runs)
+    assert len(rows) == 1, rows
+    seconds, driver, workers = np.transpose(times)
+    total = driver + workers
+    ratios = [seconds[0] / seconds[1], seconds[1] / seconds[2], 100 * driver[2] / total[2], total[3] / total[2]]
+    cells = [f"{events / own:,.0f}" for own in seconds[:3]] + [f"{own:.2f}" for own in ratios]
+    costs = [f"{own / events * 1e6:.3f}" for own in (total[0], total[1], total[2], total[3], driver[2], driver[3])]
+    print(f"| {kind} | {' | '.join(cells)} | {', '.join(costs)} |", flush=True)
 
 
 def main(chosen):
     if "surge" in chosen:
         surge()
-    print("| Service | In one process | One worker | Two workers | Two over one |\n|---|---|---|---|---|")
-    # With more threads, one worker would use both cores, since GEOS lets go of Python's lock.
-    with (
-        local_cluster(2, threads=1) as cluster,
-        cluster.get_client() as client,
-        tempfile.TemporaryDirectory() as folder,
-    ):
-        if "geometry" in chosen:
-            compare("geometry", client, geometry, workload.walks(30_000, 10_000)[0])
-        if "cheap" in chosen:
-            fences = workload.as_geofences(workload.small_fences(10_000, 50, 200))
-            compare("cheap", client, cheap, *workload.walks(4_000_000, 10_000), fences)
-        if "files" in chosen:
-            frame, _ = workload.walks(2_000_000, 10_000)
-            for number in range(10):
-                part = frame[number * 200_000 : (number + 1) * 200_000]
-                part.to_json(Path(folder, f"{number}.jsonl.gz"), orient="records", lines=True, date_format="iso")
-            compare("files", client, files, folder)
-        if "kafka" in chosen:
-            kafka(client)
+    print("| Input | One process | One worker | Two | One worker over the process | Two over one | Driver, % ", end="")
+    print("| CPU of eight over two | µs an event: process, 1, 2, 8, driver of 2, of 8 |")
+    for kind in (kind for kind in chosen if kind in EVENTS):
+        with tempfile.TemporaryDirectory() as folder:
+            scaling(kind, Path(folder))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["surge", "geometry", "cheap", "files", "kafka"])
+    main(sys.argv[1:] or [*EVENTS, "surge"])

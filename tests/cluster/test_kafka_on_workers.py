@@ -141,7 +141,7 @@ def test_a_track_in_several_partitions_has_one_state(client, service, broker, de
 def test_what_only_the_broker_has_is_read_again_after_a_stop(client, service, broker, folder, then_on_workers):
     def build():
         again = gs.Service(service.name, state=folder / "state")
-        again.input(source(broker), FIX, name="feed").motion().output(gs.outputs.File("out.jsonl"))
+        again.input(source(broker), FIX, name="feed").filter("n >= 0").output(gs.outputs.File("out.jsonl"))
         return again
 
     (first := build()).start(cluster=client)

@@ -1,6 +1,7 @@
 """Outputs that workers write."""
 
 import json
+import os
 import time
 
 import pandas as pd
@@ -12,8 +13,11 @@ from geostreamz.cluster.driver import pipeline, receivers
 from geostreamz.connectors.history.writer import HistoryWriter
 from geostreamz.connectors.http.webhook import WebhookWriter
 from geostreamz.connectors.kafka.output import KafkaWriter
+from geostreamz.connectors.postgis.output import PostgisWriter
 from tests.cluster.clusters import as_archive, by_track, kill, scaler
 from tests.commands import Command
+from tests.connectors.databases.conftest import server, sql  # noqa: F401
+from tests.connectors.databases.postgres import PASSWORD
 from tests.connectors.test_kafka import cluster, written  # noqa: F401
 from tests.scenes import FIX, boxes, fix, real_week, until
 from tests.servers import web_server
@@ -25,7 +29,7 @@ DAYS = pd.DataFrame([fix(n * 200, n % 3 * 4.5, id=f"t{n % 17}", n=n) for n in ra
 def written_here(monkeypatch):
     """The rows of each write that the driver makes."""
     sizes = []
-    for kind in (HistoryWriter, WebhookWriter, KafkaWriter):
+    for kind in (HistoryWriter, WebhookWriter, KafkaWriter, PostgisWriter):
 
         def write(writer, batch, real=kind.write):
             sizes.extend([len(batch)] * bool(len(batch)))
@@ -75,7 +79,7 @@ def test_the_driver_writes_a_history_that_workers_do_not_see(client, folder, mon
     (service := to_history("there", gs.inputs.Frame(DAYS))).run(cluster=client)
     to_history("here", gs.inputs.Frame(DAYS)).run()
     assert_same_history("there", "here")
-    assert "out: the driver writes it, because a worker cannot: it does not see" in service.notices()[0]
+    assert "out: the driver writes it, because a worker cannot: it does not see" in service.notices()[-1]
 
 
 @pytest.mark.server
@@ -155,3 +159,27 @@ def test_kafka_gets_the_same_messages_and_ids_from_workers(client, cluster, writ
     assert len(found) > 300
     assert written_here == []
     pd.testing.assert_frame_equal(found, run(None))
+
+
+@pytest.mark.parametrize("mode", ["latest", "append"])
+def test_a_table_of_the_latest_rows_is_written_by_workers(client, service, sql, written_here, monkeypatch, mode):  # noqa: F811
+    monkeypatch.setenv("FLEET_PASSWORD", PASSWORD)
+    client.run(lambda: os.environ.update(FLEET_PASSWORD=PASSWORD))
+    service.input(gs.inputs.Frame(DAYS), FIX).motion().output(sql.output(mode=mode, password="${FLEET_PASSWORD}"))
+    service.run(cluster=client)
+    numbers = [n for (n,) in sql("SELECT n FROM work.fixes ORDER BY n")]
+    assert (numbers, sum(written_here)) == (
+        ([*range(2_983, 3_000)], 0) if mode == "latest" else ([*range(3_000)], 3_000)
+    )
+
+
+def test_a_secret_that_is_written_out_does_not_go_to_workers_in_the_clear(client, service, written_here):
+    async def answer(request):
+        return web.Response()
+
+    with web_server(answer) as url:
+        hook = gs.outputs.Webhook(url, headers={"Authorization": "Bearer written-out"}, batch=100)
+        service.input(gs.inputs.Frame(DAYS[:50]), FIX).motion().output(hook)
+        service.run(cluster=client)
+    assert sum(written_here) == 50
+    assert "would go to them in the clear" in service.notices()[-1]

@@ -8,7 +8,7 @@ import numpy as np
 
 from geostreamz.cluster.driver.assignment import Assignment
 from geostreamz.cluster.driver.ticks import Tick
-from geostreamz.cluster.messages import PieceReading, Rereading, SentChunk, SentTick
+from geostreamz.cluster.messages import Reading, SentChunk, SentTick
 from geostreamz.cluster.partitions import dealt_to, holders_of, packed, rows_of_each, split
 from geostreamz.cluster.placement import Placement
 from geostreamz.events.batch import Batch
@@ -22,7 +22,7 @@ class ChunkOrigin(NamedTuple):
     """The assignment whose workers have the rows of a chunk, and the way to read it again for another."""
 
     assignment: str
-    reread: Callable[[Assignment], Awaitable[tuple[int, PieceReading | Rereading]]]
+    reread: Callable[[Assignment], Awaitable[tuple[int, Reading]]]
     """Returns the worker that is to read it, and what to ask of it."""
 
 

@@ -12,10 +12,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from geostreamz.cluster.calls import WorkerError, WorkerLostError
 from geostreamz.cluster.driver.assignment import Assignment
 from geostreamz.cluster.driver.dealing import ChunkOrigin
-from geostreamz.cluster.messages import Rereading
+from geostreamz.cluster.messages import Reading, Rereading
 from geostreamz.cluster.serialization import has_literal_secret, pickled
 from geostreamz.cluster.worker.consumer import ConsumerSetup, FetchResult
 from geostreamz.cluster.worker_pool import ClusterGoneError, WorkerPool
@@ -28,6 +30,7 @@ from geostreamz.events.batch import wall_clock
 from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.formats.csv.format import Csv
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.messages import describe
 from geostreamz.runtime.sources.arrivals import RemoteRecords
 from geostreamz.runtime.sources.live.live_source import LiveSource
@@ -44,6 +47,8 @@ class RemoteReader:
     def __init__(self, pool: WorkerPool, live_source: LiveSource) -> None:
         self.pool, self.live_source = pool, live_source
         self.failures: Counter[str] = Counter()
+        self.proven: set[str] = set()
+        """The workers that have reached the brokers."""
         self.lags: dict[int, int] = {}
         self.assignment: Assignment | None = None
         """The workers that may read it now. The run's loop sets it, and the input's own loop follows."""
@@ -85,10 +90,14 @@ class RemoteReader:
         """Return the member of the group that has them do so."""
         return _RemoteMember(self, source, link, reception)
 
-    async def reread(self, reading: Rereading, first_reader: int, assignment: Assignment) -> tuple[int, Rereading]:
+    async def reread(self, records: RemoteRecords, first_reader: int, assignment: Assignment) -> tuple[int, Reading]:
         """Do as `ChunkOrigin.reread`. What one worker has read stays together, since it follows on."""
-        able = self.able(assignment) or [0]
-        return able[first_reader % len(able)], reading
+        source = self.live_source
+        if able := [number for number in self.able(assignment) if assignment.workers[number] in self.proven]:
+            return able[first_reader % len(able)], Rereading(pickled(source.element), records.place)
+        assert source.definition is not None
+        read = await asyncio.shield(source.remote_arrivals.reread(records, source.element, source.definition))
+        return 0, read or TypedRecords(source.definition.no_rows, np.empty(0, np.int64))
 
     def _refusal(self) -> str | None:
         source, definition = self.live_source.element, self.live_source.definition
@@ -207,6 +216,7 @@ class _RemoteMember(GroupMember):
         position = [own for own in self._offsets.position() if tuple(own[:2]) in cursors] if source.durable else None
         setup = ConsumerSetup(self._element, self._link.cluster_id, cursors, position)
         await assignment.call(worker, "begin_consumer", source.meter.logical.name, consumer, setup)
+        reader.proven.add(assignment.workers[worker])
         while True:
             most, latest = (
                 min(reader.rows_of_a_tick(), _MOST_MESSAGES),
@@ -218,21 +228,19 @@ class _RemoteMember(GroupMember):
             while fetched and not self._has_room():
                 await asyncio.sleep(_ROOM_SECONDS)
             if fetched and assignment is reader.assignment:
-                again = partial(reader.reread, Rereading(self._element, fetched.place), worker)
-                self._accept(fetched, ChunkOrigin(assignment.name, again), definition)
+                self._accept(fetched, assignment, worker, definition)
             elif fetched:
                 return
 
-    def _accept(self, fetched: FetchResult, origin: ChunkOrigin, definition: Definition | None) -> None:
-        source, records = self._live_source, []
+    def _accept(self, fetched: FetchResult, assignment: Assignment, worker: int, definition: Definition | None) -> None:
+        source = self._live_source
         self._offsets.adopt(fetched.position)
-        if (chunk := fetched.chunk) and definition:
-            source.remote_arrivals.add(replace(chunk, origin=origin), definition)
-            records = [
-                RemoteRecords(chunk.name, len(chunk), fetched.place, self._decoder.open(fetched.sample, definition))
-            ]
         self._reception.deliver([])
-        if records:
-            source.put_all(records, self._offsets.position() if source.durable else source.position)
+        if (chunk := fetched.chunk) and definition:
+            records = RemoteRecords(chunk.name, len(chunk), fetched.place)
+            origin = ChunkOrigin(assignment.name, partial(self._remote_reader.reread, records, worker))
+            source.remote_arrivals.add(replace(chunk, origin=origin), definition)
+            sampled = replace(records, sample=self._decoder.open(fetched.sample, definition))
+            source.put_all([sampled], self._offsets.position() if source.durable else source.position)
         self._cursors |= fetched.cursors
         self._pending.add([self._link.at(*partition, *cursor) for partition, cursor in fetched.cursors.items()])

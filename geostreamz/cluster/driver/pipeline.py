@@ -420,6 +420,8 @@ class RemotePipeline:
 
     def _take_report(self, worker: int, report: Report) -> None:
         log = self._log
+        for name, notice in report.notices:
+            self._sources[name].meter.notify(notice)
         for name, status in report.statuses.items():
             self._steps[name].take_status(worker, status)
         for name, changes, part in report.changes:

@@ -14,7 +14,14 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from geostreamz.cluster.calls import OPERATION, Outbox, RowsPartedError, WorkerError, WorkerLostError, call
-from geostreamz.cluster.messages import PieceReading, PieceSurvey, PipelineSetup, Rereading, SentTick, StepStatus
+from geostreamz.cluster.messages import (
+    PieceReading,
+    PieceSurvey,
+    PipelineSetup,
+    Reading,
+    SentTick,
+    StepStatus,
+)
 from geostreamz.cluster.partitions import PackedPorts, unpacked
 from geostreamz.cluster.serialization import User
 from geostreamz.cluster.worker.consumer import ConsumerSetup, FetchResult, WorkerConsumer
@@ -90,6 +97,8 @@ class WorkerPipeline:
             step.stop_waiting()
         for output in self._outputs.values():
             output.abandon()
+        for reader in self.readers.values():
+            reader.given_up.set()
         await asyncio.to_thread(self.thread.close)
 
     # What the driver calls.
@@ -170,7 +179,7 @@ class WorkerPipeline:
             tick = tick._replace(signal=replace(tick.signal, update=update._replace(version=Version(version, 0))))
         for name, chunks in tick.chunks.items():
             for chunk in chunks:
-                if chunk.reading:
+                if chunk.reading is not None:
                     self._reading.do(partial(self._guarded, self._read_again, name, chunk.name, chunk.reading))
         self._ticks.append(tick)
         self._advance()
@@ -199,8 +208,9 @@ class WorkerPipeline:
             thread.do(own.close)
             thread.close()
 
-    def _read_again(self, name: str, chunk: str, reading: PieceReading | Rereading) -> None:
+    def _read_again(self, name: str, chunk: str, reading: Reading) -> None:
         summary = self.readers[name].read(chunk, reading)
+        self.reporter.notices += [(name, notice) for notice in summary.notices] if summary else []
         if isinstance(reading, PieceReading) and len(summary or ()) != reading.most:
             raise Error(f"the records of {name} have changed since they were first read.")
 

@@ -1,6 +1,7 @@
 """A worker's reading of an input: it types some records, deals their rows out, and tells the driver only a summary."""
 
 import pickle
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,10 +9,11 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from geostreamz.cluster.messages import PieceReading, PieceSurvey, Rereading
+from geostreamz.cluster.messages import PieceReading, PieceSurvey, Reading, Rereading
 from geostreamz.cluster.partitions import dealt_to, read_rows, rows_of_each
 from geostreamz.cluster.worker.exchanges import Peers
 from geostreamz.contracts.input import Rereader, StoredInput
+from geostreamz.contracts.link_errors import LinkError, backoff
 from geostreamz.events.batch import NO_TIME, Integers, as_microseconds
 from geostreamz.events.columns import taken
 from geostreamz.events.definition import Definition
@@ -35,6 +37,7 @@ class InputReader:
         """The pieces that Dask's shuffle has made, by name."""
         self.shares: dict[str, tuple[pa.RecordBatch, Integers]] = {}
         """By chunk, this worker's rows and their places among its records. The pipeline's loop owns it."""
+        self.given_up = threading.Event()
         self._name, self._key, self._peers = name, key, peers
         self._spools: dict[int, tuple[spool.Spool, int]] = {}
         self._scans: dict[tuple[int, int], tuple[Iterator[TypedRecords], TypedRecords | None]] = {}
@@ -59,14 +62,14 @@ class InputReader:
         times = np.concatenate([*samples, [newest]]) if newest != NO_TIME else samples[0]
         return PieceSurvey(records, is_in_order, has_repeated, times, time.perf_counter() - began)
 
-    def read(self, name: str, reading: PieceReading | Rereading) -> RemoteChunk | None:
+    def read(self, name: str, reading: Reading) -> RemoteChunk | None:
         """Read some records and `deal` them. Return None at the end of a piece."""
         began = time.perf_counter()
+        records: TypedRecords | None
         if isinstance(reading, Rereading):
-            self._rereader = self._rereader or pickle.loads(reading.element).rereader()
-            records: TypedRecords | None = self._rereader.read(reading.place, self.definition)
+            records = self._reread(reading)
         else:
-            records = self._next_of_piece(reading)
+            records = self._next_of_piece(reading) if isinstance(reading, PieceReading) else reading
         if records is None:
             return None
         return replace(self.deal(name, records), seconds=time.perf_counter() - began)
@@ -99,6 +102,17 @@ class InputReader:
             kept.close()
         if self._rereader:
             self._rereader.close()
+
+    def _reread(self, reading: Rereading) -> TypedRecords | None:
+        """Wait out an outage of the other system, until the pipeline closes."""
+        failures = 0
+        while True:
+            try:
+                self._rereader = self._rereader or pickle.loads(reading.element).rereader()
+                return self._rereader.read(reading.place, self.definition)
+            except LinkError as error:
+                if not error.passing or self.given_up.wait(backoff(failures := failures + 1)):
+                    raise
 
     def _next_of_piece(self, reading: PieceReading) -> TypedRecords | None:
         """A scan is kept open where it has stopped, since the next request mostly goes on from there."""

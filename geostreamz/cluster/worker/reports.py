@@ -91,6 +91,7 @@ class Reporter:
         self.meters: dict[str, WorkerMeter] = {}
         """Those of the steps."""
         self.statuses: Callable[[], Mapping[str, StepStatus]] = dict
+        self.notices: deque[tuple[str, str]] = deque()
         self._loop, self._lock, self._has_news = loop, threading.Lock(), asyncio.Event()
         self._changes: list[tuple[str, MeterChanges | None, StepPart | None]] = []
         self._results: list[tuple[str, PackedPorts, MeterChanges | None]] = []
@@ -128,4 +129,4 @@ class Reporter:
             changes, results, self._changes, self._results = self._changes, self._results, [], []
             news = ((name, meter.changes(with_rows=False)) for name, meter in self.meters.items())
             changes += [(name, own, None) for name, own in news if own]
-        return Report(changes, self.statuses(), results)
+        return Report(changes, self.statuses(), [self.notices.popleft() for _ in range(len(self.notices))], results)

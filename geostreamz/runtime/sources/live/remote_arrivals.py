@@ -1,5 +1,6 @@
 """The arrivals of a live input whose rows a cluster's workers have, or had."""
 
+import asyncio
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -41,11 +42,19 @@ class RemoteArrivals:
             return True
         if name not in self._rereading:
             self._chunks.pop(name, None)
-            self._rereading.add(name)
-            self._worker = self._worker or Worker(f"{self._meter.logical.name} rereading")
-            reading = self._worker.do(partial(self._reread, arrival.records, element, definition))
+            reading = self.reread(arrival.records, element, definition)
             reading.add_done_callback(lambda done: self._replace(arrival, done.result(), definition or UNKNOWN))
         return False
+
+    def reread(
+        self, records: RemoteRecords, element: LiveInput, definition: Definition | None
+    ) -> "asyncio.Future[TypedRecords | None]":
+        """Read records again, here. If that can never be done, the input fails, and the result is None."""
+        self._rereading.add(records.name)
+        self._worker = self._worker or Worker(f"{self._meter.logical.name} rereading")
+        reading = self._worker.do(partial(self._reread, records, element, definition))
+        reading.add_done_callback(lambda _: self._rereading.discard(records.name))
+        return reading
 
     def take(self, arrivals: Sequence[Arrival], definition: Definition, rank: int, seq: int, end: int) -> RemotePorts:
         """Hand on arrivals that are ready, numbered from `seq`."""
@@ -64,7 +73,6 @@ class RemoteArrivals:
             self._worker = None
 
     def _replace(self, arrival: Arrival, records: TypedRecords | None, definition: Definition) -> None:
-        self._rereading.discard(arrival.records.name)
         arrival.records, arrival.definition = RawChunk.of_typed(records, definition) if records else [], definition
         self._wake()
 
