@@ -7,7 +7,8 @@ from typing import NamedTuple
 from geostreamz.cluster.options import Cluster
 
 WINDOW_SECONDS = 3.0
-_CATCH_UP_SECONDS = 10.0
+_SHORT_WINDOW_SECONDS = 1.0  # for a backlog that grows, which cannot wait
+_CATCH_UP_SECONDS = 6.0
 _AIM = 0.75  # the share of their time that workers should be busy after a change
 _TOO_BUSY, _TOO_FAR_BEHIND = 0.85, 1.0  # a share of their time; seconds
 _IDLE_ENOUGH = 0.6  # fewer workers must be less busy than this. The gap to `_TOO_BUSY` keeps it from swinging.
@@ -40,11 +41,15 @@ class Scaler:
         self._loads.append(load)
         while len(self._loads) > 1 and load.time - self._loads[1].time >= WINDOW_SECONDS:
             self._loads.popleft()
-        first = self._loads[0]
-        if (span := load.time - first.time) < WINDOW_SECONDS or not present:
+        recent = [own for own in self._loads if load.time - own.time >= _SHORT_WINDOW_SECONDS][-1:]
+        if not (recent and present):
             return None
-        busy, growth = (load.busy - first.busy) / span, (load.backlog - first.backlog) / span
-        demand, behind = max(busy + growth, 0.0), load.backlog / present
+        busy, demand = _rates(self._loads[0], load)
+        is_whole, behind = load.time - self._loads[0].time >= WINDOW_SECONDS, load.backlog / present
+        if behind > _TOO_FAR_BEHIND:
+            busy, demand = _rates(recent[0], load)
+        elif not is_whole:
+            return None
         strained = behind > _TOO_FAR_BEHIND or busy / present > _TOO_BUSY
         state = f"they are busy {min(busy / present, 1):.0%} of the time and {behind:.1f} s behind"
         # The backlog that gathers while workers start is no reason for yet more.
@@ -69,3 +74,10 @@ class Scaler:
         self._loads.clear()
         self._low_since = None
         return count, reason
+
+
+def _rates(first: LoadSample, last: LoadSample) -> tuple[float, float]:
+    """Return how many workers were busy between two looks, and how many would have kept the backlog from growing."""
+    span = last.time - first.time
+    busy = (last.busy - first.busy) / span
+    return busy, max(busy + (last.backlog - first.backlog) / span, 0.0)

@@ -95,7 +95,7 @@ class VersionSender:
     def begin_with(self, user: User, version: Any) -> str:
         """Add a version to `first`, and return its digest."""
         if id(version) not in self._digests:
-            self._digests[id(version)] = digest = hashlib.sha256(data := pickle.dumps(version)).hexdigest()
+            self._digests[id(version)] = digest = hashlib.sha256(data := _pickled_version(version)).hexdigest()
             self.first[digest] = data
         self._newest[user] = version
         return self._digests[id(version)]
@@ -108,4 +108,18 @@ class VersionSender:
             return SentVersion(holder, None)
         if isinstance(version, FenceSet) and isinstance(before, FenceSet):
             return SentVersion(user, pickle.dumps(packing.pack(version, before)))
-        return SentVersion(None, pickle.dumps(version))
+        return SentVersion(None, _pickled_version(version))
+
+
+def _pickled_version(version: Any) -> bytes:
+    return pickle.dumps(_PackedFences(version) if isinstance(version, FenceSet) else version)
+
+
+class _PackedFences:
+    """A set of fences, which pickles as tables. Their shapes would otherwise be pickled one by one."""
+
+    def __init__(self, fences: FenceSet) -> None:
+        self._fences = fences
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return packing.unpack, (packing.pack(self._fences, None), None)

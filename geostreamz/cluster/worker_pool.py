@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
+from itertools import count
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
@@ -25,13 +26,12 @@ from geostreamz.extras import needed
 from geostreamz.messages import Error, about, describe
 
 _log = logging.getLogger(__name__)
-_LOOK_SECONDS = 0.2
+_LOOK_SECONDS, _LOOKS_APART = 0.1, 10  # while nothing is awaited, the scheduler is asked at every tenth look
 _SECONDS_FOR_NEW_WORKERS, _SECONDS_FOR_ANY_WORKER = 300, 10
-_SECONDS_TO_ASK_AGAIN = 30
+_SECONDS_TO_GROW, _SECONDS_TO_ASK_AGAIN = 3, 30
 SECONDS_TO_CLOSE = 3.0  # a worker or a scheduler that hangs must not keep a run from ending
 SECONDS_TO_CONNECT = 10
 _SECONDS_TO_ANSWER = 5
-_BYTES_BEFORE_SPILLING = 512 << 20  # of what Dask holds on a worker, which is the sorted rows of an archive
 _PACKAGES = ("geostreamz", "distributed")
 
 
@@ -112,6 +112,11 @@ class WorkerPool:
         """Whether all the workers are on this machine, so that ``localhost`` means the same to them."""
         return all(is_loopback(urlsplit(address).hostname or "") for address in self.alive)
 
+    @property
+    def is_growing(self) -> bool:
+        """Whether more workers are about to come, and so are worth waiting for before partitions move."""
+        return len(self.workers) < self._wanted and time.monotonic() - self._asked_at < _SECONDS_TO_GROW
+
     def usable(self) -> tuple[str, ...]:
         """Return `workers`, but for those in doubt. Raise if there will never be any."""
         if self.is_gone:
@@ -128,6 +133,15 @@ class WorkerPool:
             raise ClusterGoneError("the cluster's scheduler is gone.")
         work = call(partial(self._send, worker), worker, pipeline, method, *arguments)
         return asyncio.run_coroutine_threadsafe(work, self.client.loop.asyncio_loop)
+
+    def run_on_any(self, workers: Sequence[str], function: Callable[[], Any]) -> Any:
+        """Return the result of a function that one of some workers calls. If none can, this process does."""
+        with contextlib.suppress(Exception):  # an error of the function's own comes again here
+            future = self.client.submit(function, pure=False, workers=list(workers))
+            while set(workers).issubset(self.usable()) and not self._closed.is_set():
+                with contextlib.suppress(TimeoutError):
+                    return future.result(_LOOK_SECONDS * _LOOKS_APART)
+        return function()
 
     def close(self) -> None:
         """Let go of the cluster, or shut down our own."""
@@ -165,9 +179,12 @@ class WorkerPool:
         self.changes.append(Change(datetime.now(UTC), 0, len(self.workers), "the run began."))
 
     def _watch(self) -> None:
-        while not self._closed.wait(_LOOK_SECONDS):
+        for turn in count():
+            if self._closed.wait(_LOOK_SECONDS):
+                return
             try:
-                self._refresh(strict=False)
+                if self._doubted or self._loading or len(self.workers) < (self._wanted or 1) or not turn % _LOOKS_APART:
+                    self._refresh(strict=False)
                 self._decide()
                 self._resize()
             except Exception:  # noqa: BLE001 - whoever submits next learns of a scheduler that is gone
@@ -232,7 +249,7 @@ class WorkerPool:
             self._cluster.scale(self._wanted)
 
 
-def _connect(options: Cluster, count: int, exits: contextlib.ExitStack) -> tuple[Any, Any]:
+def _connect(options: Cluster, workers: int, exits: contextlib.ExitStack) -> tuple[Any, Any]:
     """Return a client, and the cluster if it can be scaled. `exits` closes what is not the user's."""
     with about("cluster"):
         distributed = needed("distributed", "dask")
@@ -240,7 +257,9 @@ def _connect(options: Cluster, count: int, exits: contextlib.ExitStack) -> tuple
         return options.dask, None
     cluster = options.dask
     if cluster is None and not options.scheduler:
-        cluster = exits.enter_context(local_cluster(count))
+        from geostreamz.cluster.local_cluster import local_cluster
+
+        cluster = exits.enter_context(local_cluster(workers))
     try:
         client = distributed.Client(cluster or options.scheduler, set_as_default=False, timeout=SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:
@@ -249,30 +268,6 @@ def _connect(options: Cluster, count: int, exits: contextlib.ExitStack) -> tuple
         ) from None
     exits.callback(client.close)
     return client, cluster if options.workers and hasattr(cluster, "scale") else None
-
-
-def local_cluster(count: int) -> Any:
-    """Start a scheduler in this process, and so many workers on this machine."""
-    distributed = needed("distributed", "dask")
-    return distributed.LocalCluster(
-        n_workers=count,
-        threads_per_worker=1,
-        processes=True,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        # Dask would pause or kill a worker at its share of memory, though a step's state cannot be spilled.
-        memory_limit=None,
-        data=_spill_buffer,
-        # Or any user of this machine could have the workers run code.
-        security=distributed.Security.temporary(),
-        protocol="tls",
-        silence_logs=logging.CRITICAL,
-    )
-
-
-def _spill_buffer(worker_local_directory: str) -> Any:
-    return needed("distributed.spill", "dask").SpillBuffer(f"{worker_local_directory}/storage", _BYTES_BEFORE_SPILLING)
 
 
 def _version_mismatches(client: Any) -> dict[str, str | None]:

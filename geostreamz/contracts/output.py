@@ -74,6 +74,10 @@ class WriterContext:
     """On a worker of a cluster: what `Writer.share` gave, and this writer's number among those that share."""
 
 
+Helper = Callable[[Callable[[], Any]], Any]
+"""What calls a function, on a worker if it can, and returns its result."""
+
+
 class Writer(ABC):
     """An output at work. It has a thread of its own, and may block."""
 
@@ -100,11 +104,12 @@ class Writer(ABC):
         This may follow `close`. None means that the output has ended for good, and nothing will be resumed.
         """
 
-    def share(self, count: int, undo: int | None) -> Any:
+    def share(self, count: int, undo: int | None, helper: "Helper | None" = None) -> Any:
         """Let so many workers write beside it, in place of any before them, and return what their writers need.
 
         All of them `sync` at the same places. With `undo`, first take back what the earlier workers wrote since
-        the sync before the last `undo` syncs. It is asked if its output has a `shared_key`, and is no `Sender`.
+        the sync before the last `undo` syncs. The `helper` can take long work off this process.
+        It is asked if its output has a `shared_key`, and is no `Sender`.
         """
         raise NotImplementedError
 

@@ -22,14 +22,14 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 import geostreamz as gs
-from geostreamz.cluster.worker_pool import local_cluster
+from geostreamz.cluster.local_cluster import local_cluster
 from tests.benchmarks import workload
 from tests.connectors.brokers import MockCluster
 
 WAIT_SECONDS, USUAL_RATE = 0.02, 35  # so one worker is busy 70% of the time
 PARTITIONS = 120  # the mock broker keeps only 5 MB of each
 TRACKS, FILES, ROUNDS = 10_000, 16, int(os.environ.get("ROUNDS", "3"))
-EVENTS = {"csv": 8_000_000, "parquet": 16_000_000, "kafka": 3_000_000, "listener": 8_000_000}
+EVENTS = {"csv": 8_000_000, "parquet": 16_000_000, "kafka": 4_000_000, "listener": 8_000_000}
 CORES = sorted(os.sched_getaffinity(0))[:2]
 
 
@@ -60,6 +60,7 @@ def surge():
         print(f"  The lag was under {limit} s for good after {times[lags >= limit].max(initial=10) - 10:.1f} s")
     print(f"  It reached {lags.max():.1f} s. {workers[-1]:.0f} workers were left {times[-1] - 40:.0f} s after the end")
     print(service.scaling().to_string())
+    print(np.round(lags[90:250:4], 1))
 
 
 def keep_to(process, cores):
@@ -110,7 +111,6 @@ def sources(kind, folder):
             pa.table(frame[number * rows : (number + 1) * rows].reset_index(drop=True)),
             folder / kind / f"{number}.{kind}",
         )
-    del frame
     yield lambda: gs.inputs.Archive(folder / kind)
 
 
@@ -130,7 +130,7 @@ def timed_run(source, table, fences, events, cluster, workers, folder):
     service.start(cluster=cluster)
     while is_live and taken < events:
         began = began if taken else clocks()
-        time.sleep(0.25 if taken else 0.05)
+        time.sleep(np.clip((time.perf_counter() - began[0]) * (events / taken - 1) / 2, 0.05, 3) if taken else 0.05)
         taken = service.stats().loc["feed", "in"]
     service.flush() if is_live else service.wait()
     spent = clocks() - began
@@ -145,7 +145,7 @@ def timed_run(source, table, fences, events, cluster, workers, folder):
 
 @contextlib.contextmanager
 def workers_here(count):
-    """Yield the client of workers such as ``--workers`` starts, and their processes. The scheduler counts as the driver."""
+    """Yield the client of workers such as ``--workers`` starts, and their processes."""
     if not count:
         keep_to(os.getpid(), CORES[:1])
         yield None, []

@@ -35,10 +35,10 @@ from geostreamz.messages import describe
 from geostreamz.runtime.sources.arrivals import RemoteRecords
 from geostreamz.runtime.sources.live.live_source import LiveSource
 
-_LOOK_SECONDS, _ROOM_SECONDS = 0.05, 0.005
+_LOOK_SECONDS, _ROOM_SECONDS = 0.1, 0.01
 SECONDS_TO_TRY_AGAIN = 1.0
 _MOST_FAILURES = 3  # of one worker in a row, while the driver does reach the brokers
-_MOST_MESSAGES = 100_000  # of one fetch
+_MOST_MESSAGES = 200_000  # of one fetch
 
 
 class RemoteReader:
@@ -125,6 +125,7 @@ class _RemoteMember(GroupMember):
             pickled(source),
         )
         self._cursors: dict[Partition, Cursor] = {}
+        self._is_newly_assigned = False
         self._shares: dict[tuple[Assignment, int], tuple[Sequence[Partition], asyncio.Task[None]]] = {}
 
     async def read(self) -> None:
@@ -150,6 +151,7 @@ class _RemoteMember(GroupMember):
     def _subscribe(self) -> None:
         def given(consumer: Any, partitions: list[Any]) -> None:
             self._cursors |= self._assign(consumer, partitions)
+            self._is_newly_assigned = True
 
         def taken(_: Any, partitions: list[Any]) -> None:
             self._revoke(list(self._shares))
@@ -164,7 +166,9 @@ class _RemoteMember(GroupMember):
         message = self._consumer.poll(0)
         if message is not None and message.error() is not None:
             raise self._link.explained(message.error(), message.topic())
-        self._hold_back(True)
+        if message is not None or self._is_newly_assigned:
+            self._is_newly_assigned = False
+            self._hold_back(True)
 
     def _rebalance(self) -> None:
         partitions, assignment = sorted(self._cursors), self._remote_reader.assignment

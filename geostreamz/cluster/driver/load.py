@@ -1,9 +1,9 @@
 """How large a pipeline's ticks should be, going by what its rows have cost."""
 
-_TICK_SECONDS = (
-    0.15  # of each worker's time. Rows that wait at the driver can go to new workers, and those sent cannot.
-)
+# Of each worker's time. Rows that wait at the driver can go to new workers, and those that were sent cannot.
+_TICK_SECONDS, _TICK_SECONDS_THAT_WAIT = 0.4, 0.15
 _FIRST_ROWS, _FIRST_ROWS_THAT_WAIT = 5_000, 4
+_BATCHES = 4  # for each worker. A tick costs the driver a call to each, and one back.
 _MEMORY = 0.7
 
 
@@ -11,8 +11,8 @@ class RowCost:
     """The seconds of a worker's time that a row takes, going by the last few ticks."""
 
     def __init__(self, batch_rows: int, *, waits: bool) -> None:
-        """A pipeline with a step that `waits` begins with few rows."""
-        self._batch_rows, self._first_rows = batch_rows, _FIRST_ROWS_THAT_WAIT if waits else _FIRST_ROWS
+        """A pipeline with a step that `waits` begins with few rows, and gives a user's function a batch at most."""
+        self._batch_rows, self._waits = batch_rows, waits
         self._seconds = self._shared_seconds = self._rows = 0.0
 
     def add_work(self, seconds: float, *, is_shared: bool) -> None:
@@ -31,5 +31,9 @@ class RowCost:
 
     def rows_of_a_tick(self, workers: int) -> int:
         """Return how many rows to send at once to so many workers."""
-        rows = _TICK_SECONDS * self._rows / self._seconds if self._rows and self._seconds else self._first_rows
-        return max(int(min(rows, self._batch_rows)), 1) * workers
+        if self._waits:
+            seconds, first, most = _TICK_SECONDS_THAT_WAIT, _FIRST_ROWS_THAT_WAIT, self._batch_rows
+        else:
+            seconds, first, most = _TICK_SECONDS, _FIRST_ROWS, _BATCHES * self._batch_rows * workers
+        rows = seconds * self._rows / self._seconds if self._rows and self._seconds else first
+        return min(max(int(rows), 1) * workers, most)

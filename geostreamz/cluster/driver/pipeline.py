@@ -40,6 +40,7 @@ MOST_LOSSES = 5
 SNAPSHOT_SECONDS, _SNAPSHOT_ROWS, _SNAPSHOT_TICKS = 5.0, 1_000_000, 1_000
 _TICKS_ON_THEIR_WAY, _FULL_TICKS_ON_THEIR_WAY = 8, 3
 _MOST_HELD_ROWS, _MOST_HELD_TICKS = 2_000_000, 200_000  # behind a step that waits out an outage
+_QUIET_SECONDS = 0.3  # between two ticks that bring only the clock
 _LOOK_SECONDS = 0.1
 
 
@@ -93,6 +94,7 @@ class RemotePipeline:
         self._room: asyncio.Future[None] | None = None
         self._supervisor: asyncio.Task[None] | None = None
         self._loop, self._changed, self._snapshot_at = asyncio.get_running_loop(), asyncio.Event(), time.monotonic()
+        self._sent_at = 0.0
         self._replayed_until, self._losses, self._is_held = 0, 0, False
 
     def _tapped_ports(self, taps: Taps) -> set[tuple[str, str]]:
@@ -265,7 +267,7 @@ class RemotePipeline:
             receiver.begin_assignment(count, log, placements[name].tie_key)
         for state in (state for tick in log.snapshots if tick.snapshot for state in tick.snapshot.steps.values()):
             state.parts = ()
-        writers = {name: writer for name, own in self._outputs.items() if (writer := await own.share(count, log))}
+        writers = {name: writer for name, own in self._outputs.items() if (writer := await own.share(assignment, log))}
         steps = {}
         for name, task in self._steps.items():
             task.begin_assignment(count, replays=bool(len(log)))
@@ -328,7 +330,7 @@ class RemotePipeline:
     def _must_move(self, assignment: Assignment) -> bool:
         """A barrier cannot pass a step that waits out an outage."""
         workers = self._pool.usable()
-        differs = bool(workers) and set(workers) != set(assignment.workers)
+        differs = bool(workers) and set(workers) != set(assignment.workers) and not self._pool.is_growing
         is_wanted = differs or any(output.wants_new_workers for output in self._outputs.values())
         return is_wanted and not any(task.outage for task in self._steps.values())
 
@@ -337,7 +339,7 @@ class RemotePipeline:
         if sent == log.end:
             if self._must_move(assignment):
                 return bool(len(log)) and not log[sent - 1].snapshot
-            if not self._queue.ticks:
+            if not self._queue.ticks or (self._queue.is_quiet and time.monotonic() - self._sent_at < _QUIET_SECONDS):
                 return False
         waiting = {name for name, task in self._steps.items() if task.outage}
         done = min(
@@ -385,6 +387,7 @@ class RemotePipeline:
             tick.snapshot.steps = {name: task.new_state() for name, task in self._steps.items()}
             self._snapshot_at = time.monotonic()
         log.add(tick)
+        self._sent_at = time.monotonic()
         self._last = tick.without_rows()
         self._waits += self._send_inputs(tick)
         if self._room and self._queue.rows < self._rows_of_a_tick():

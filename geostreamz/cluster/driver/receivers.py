@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from geostreamz.cluster.driver.assignment import Assignment
 from geostreamz.cluster.driver.rejects import RejectOrder
 from geostreamz.cluster.driver.ticks import Tick, TickLog
 from geostreamz.cluster.messages import MeterChanges, WriterSetup
@@ -85,8 +86,8 @@ class OutputReceiver(Receiver):
         """Whether the driver writes rows that the workers could write again."""
         return False
 
-    async def share(self, count: int, log: TickLog) -> WriterSetup | None:
-        """Return what so many new workers need to write it, or None if they are to leave that to the driver."""
+    async def share(self, assignment: Assignment, log: TickLog) -> WriterSetup | None:
+        """Return what new workers need to write it, or None if they are to leave that to the driver."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -114,7 +115,7 @@ class SenderReceiver(OutputReceiver):
     def wants_new_workers(self) -> bool:
         return self._next_try is not None and time.monotonic() > self._next_try and not self._task.meter.trouble
 
-    async def share(self, count: int, log: TickLog) -> WriterSetup | None:
+    async def share(self, assignment: Assignment, log: TickLog) -> WriterSetup | None:
         meter = self._task.meter
         if meter.queued and not meter.trouble:
             with contextlib.suppress(TimeoutError):
@@ -142,7 +143,7 @@ class UndoingReceiver(OutputReceiver):
         """Its meter at the last whole snapshot."""
         self._told = 0  # the number of the first tick whose signal its task has never been given
 
-    async def share(self, count: int, log: TickLog) -> WriterSetup | None:
+    async def share(self, assignment: Assignment, log: TickLog) -> WriterSetup | None:
         task, undo = self._task, None
         await self._dataflow.queues[self._node.name].catch_up()
         if self.is_shared and len(log) and not task.finished:
@@ -152,8 +153,9 @@ class UndoingReceiver(OutputReceiver):
             undo, self._passed = len(undone), log.first
             task.meter.restore(self.saved_counts)
         # Rows that the driver has written since the snapshot could not be undone with the workers'.
-        wanted = 0 if self.is_refused or task.meter.error or self._passed > log.first else count
-        share = await self._dataflow.in_thread_of(self._node.name, partial(task.share, wanted, undo))
+        wanted = 0 if self.is_refused or task.meter.error or self._passed > log.first else len(assignment)
+        helper = partial(assignment.pool.run_on_any, assignment.workers) if wanted else None
+        share = await self._dataflow.in_thread_of(self._node.name, partial(task.share, wanted, undo, helper))
         self.is_shared, self.saved_counts = bool(wanted and share), task.meter.save()
         return self._setup(share)
 

@@ -19,7 +19,7 @@ from geostreamz.events.batch import Batch
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.queues.deferred import DeferredRows
-from geostreamz.runtime.tasks.step import StepTask
+from geostreamz.runtime.tasks.step import StepTask, as_blob
 from geostreamz.runtime.ticks import CheckpointBarrier, Update
 from geostreamz.storage.blobs import Blob
 from geostreamz.storage.entries import encode
@@ -108,7 +108,8 @@ class RemoteStep(StepTask):
     def begin_assignment(self, count: int, *, replays: bool) -> None:
         """Go back to the last snapshot, for so many workers."""
         if self.saved is None:
-            state = encode({}, self.operator.snapshot()) if self.operator.key else None
+            snapshot = self.operator.snapshot()
+            state = encode({}, snapshot) if any(table.num_rows for table in snapshot.values()) else None
             self.saved = self.new_state()
             self.saved.parts = [StepPart(state, self.clock, self.finished, (), 0, Counter())]
         if replays:
@@ -184,10 +185,11 @@ class RemoteStep(StepTask):
         if saved is None:
             barrier.give(self.meter, **self.save())
             return
-        state = Blob(partial(self._encoded, saved)) if self.has_state else None
+        states = [Blob(partial(bytes, state)) for state in saved.states if self.has_state]
+        state, more = next(iter(states), None), states[1:]
         deferred = {**self.deferred.counts_before, "deferred": self.deferred.pages()} if self.deferred else {}
         barrier.counts[self.node.name] = saved.counts
-        barrier.give(self.meter, **{"clock": self.clock, "state": state, "resources": saved.resources, **deferred})
+        barrier.give(self.meter, clock=self.clock, state=state, more_states=more, resources=saved.resources, **deferred)
 
     def _count(self, changes: MeterChanges) -> None:
         if changes.error and not self.broken:
@@ -215,14 +217,10 @@ class RemoteStep(StepTask):
 
     def _last_good_state(self) -> Blob | None:
         saved = self.saved if self.broken and self._keeps_good_state else None
-        return Blob(partial(self._encoded, saved)) if saved and saved.states else None
+        return as_blob(self.snapshot()) if saved and saved.states else None
 
     def _local_operator(self) -> Operator:
         return self._merged(self.saved.states, self.saved.versions) if self.saved else self.operator
-
-    def _encoded(self, saved: StepState) -> bytes:
-        states = saved.states
-        return states[0] if len(states) == 1 else encode({}, self._merged(states, saved.versions).snapshot())
 
     def _merged(self, states: Sequence[bytes], versions: Mapping[str, Any]) -> Operator:
         operator = self.node.bind(versions)

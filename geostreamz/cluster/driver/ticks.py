@@ -65,6 +65,11 @@ class TickQueue:
         self.ticks: deque[Tick] = deque()
         self.rows = 0
 
+    @property
+    def is_quiet(self) -> bool:
+        """Whether they bring nothing but the clock."""
+        return not self.rows and all(tick.is_plain and not (tick.snapshot or tick.signal.ended) for tick in self.ticks)
+
     def put(self, tick: Tick) -> None:
         """Add a tick. A quiet flow takes no room, however long the wait."""
         self.rows += tick.rows

@@ -10,12 +10,13 @@ from geostreamz.cluster.worker.reading import InputReader
 from geostreamz.connectors.base.envelopes import MessageEnvelope
 from geostreamz.connectors.kafka.input import Kafka
 from geostreamz.connectors.kafka.offsets import Cursor, Offsets, Partition
-from geostreamz.connectors.kafka.ranges import place_of, runs_of, typed
+from geostreamz.connectors.kafka.ranges import MESSAGES_AT_ONCE, place_of, runs_of, typed
 from geostreamz.contracts.link_errors import LinkError
+from geostreamz.formats.decode.chunks import TypedRecords, interleaved
 from geostreamz.runtime.metrics.meter import KEPT_RECEIVED
 from geostreamz.runtime.sources.remote import RemoteChunk
 
-_WAIT_SECONDS = 1.0
+_WAIT_SECONDS = _MOST_SECONDS = 1.0  # for a first message, and for all those of a backlog
 _GATHER_SECONDS = 0.025  # a few messages are not worth one to every worker
 
 
@@ -69,29 +70,41 @@ class WorkerConsumer:
             if link.is_in_doubt and link.ask(self._topics[0], 1) is None:
                 raise link.trouble()
             return None
-        cpu = time.thread_time()
-        messages = [first, *(link.client.consume(most - 1, _GATHER_SECONDS) if most > 1 else ())]
-        latest += int((time.perf_counter() - waited_from) * 1e6)
-        if any(map(link.kafka.Message.error, messages)):
-            failed = next(message for message in messages if message.error() is not None)
-            raise link.explained(failed.error(), failed.topic())
-        new = self._offsets.pass_over(messages) if self._offsets else messages
-        runs = runs_of(link, messages, has_one_topic=len(self._topics) == 1)
-        moved = {(last.topic(), last.partition()): (last.offset() + 1, last.leader_epoch()) for _, last in runs}
+        cpu, latest = time.thread_time(), latest + int((time.perf_counter() - waited_from) * 1e6)
+        parts: list[TypedRecords] = []
+        runs: list[tuple[Any, Any]] = []
+        moved, count, taken, deadline = dict[Partition, Cursor](), 0, 0, time.monotonic() + _MOST_SECONDS
+        messages = [first, *self._next_messages(most - 1, _GATHER_SECONDS)]
+        while messages:  # a few at a time, which keeps them in the processor's cache
+            new, own_runs, cursors = self._sorted_out(messages)
+            envelopes = list(map(self._source.envelope, new))
+            parts.append(typed(self._decoder, envelopes, self._reader.definition, latest).moved(sum(map(len, parts))))
+            runs, moved, count, taken = [*runs, *own_runs], moved | cursors, count + len(new), taken + len(messages)
+            is_behind = len(messages) >= MESSAGES_AT_ONCE and time.monotonic() < deadline
+            messages = self._next_messages(most - taken, 0) if is_behind else []
         self._cursors |= moved
-        if len(new) < len(messages):
-            runs = runs_of(link, new, has_one_topic=len(self._topics) == 1)
-        envelopes = list(map(self._source.envelope, new))
-        records = typed(self._decoder, envelopes, self._reader.definition, latest)
+        records = parts[0] if len(parts) == 1 else interleaved(parts)
         chunk = replace(self._reader.deal(name, records), seconds=time.thread_time() - cpu) if len(records) else None
-        position = self._offsets.position() if self._offsets else []
-        return FetchResult(
-            chunk, place_of(link, runs, len(new), latest), self._sample(envelopes), moved, position, self._lag()
-        )
+        place, position = place_of(link, runs, count, latest), self._offsets.position() if self._offsets else []
+        return FetchResult(chunk, place, self._sample(envelopes), moved, position, self._lag())
 
     def close(self) -> None:
         """Let go of the brokers. This may take a while if they are down."""
         self._link.client.close()
+
+    def _next_messages(self, most: int, seconds: float) -> list[Any]:
+        return self._link.client.consume(min(most, MESSAGES_AT_ONCE), seconds) if most > 0 else []
+
+    def _sorted_out(self, messages: list[Any]) -> tuple[list[Any], list[tuple[Any, Any]], dict[Partition, Cursor]]:
+        """Return the messages that the journal lacks, their runs, and where the partitions stand after them all."""
+        link, has_one_topic = self._link, len(self._topics) == 1
+        if any(map(link.kafka.Message.error, messages)):
+            failed = next(message for message in messages if message.error() is not None)
+            raise link.explained(failed.error(), failed.topic())
+        new = self._offsets.pass_over(messages) if self._offsets else messages
+        runs = runs_of(link, messages, has_one_topic=has_one_topic)
+        cursors = {(last.topic(), last.partition()): (last.offset() + 1, last.leader_epoch()) for _, last in runs}
+        return new, runs if len(new) == len(messages) else runs_of(link, new, has_one_topic=has_one_topic), cursors
 
     def _sample(self, envelopes: list[MessageEnvelope]) -> list[MessageEnvelope]:
         second, count = self._sampled if self._sampled[0] == int(time.monotonic()) else (int(time.monotonic()), 0)

@@ -1,7 +1,10 @@
 """What takes the calls that come to a Dask worker, and keeps its pipelines."""
 
 import asyncio
+import ctypes
 import logging
+import os
+import platform
 import time
 from typing import Any
 
@@ -25,6 +28,7 @@ from geostreamz.messages import describe
 
 ABANDONED_SECONDS = 60.0
 """A pipeline whose driver has been silent for this long is closed, and the versions of a closed one are dropped."""
+_MALLOC_OPTIONS = {-1: 64 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, at glibc's own greatest
 _log = logging.getLogger(__name__)
 
 
@@ -90,13 +94,26 @@ def handler_of(dask_worker: Any) -> CallHandler:
     return handler
 
 
-def prepare() -> None:
-    """As a task: have the worker take calls, and load what would hold up its first tick."""
+def load_code() -> None:
+    """Load what would hold up a worker's first tick."""
     import geostreamz.runtime.graph  # noqa: F401
 
     compiled_lookup()
     holders_of(pa.array(["key"]), 1)
+
+
+def prepare() -> None:
+    """As a task: have the worker take calls."""
+    _keep_freed_memory()
+    load_code()
     handler_of(needed("distributed", "dask").get_worker())
+
+
+def _keep_freed_memory() -> None:
+    """Undo Dask's setting for glibc, by which each array of a batch is mapped anew and so costs its page faults."""
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def give_piece(pipeline: str, source: str, name: str, records: TypedRecords) -> None:

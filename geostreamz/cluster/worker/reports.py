@@ -17,7 +17,7 @@ from geostreamz.runtime.metrics.kept_rejects import NOTE
 from geostreamz.runtime.metrics.meter import LatestRows, Meter
 from geostreamz.runtime.plan import PhysicalNode
 
-_SECONDS_BETWEEN_REPORTS = 0.5  # at most, so that the driver can tell a quiet worker from one that is cut off
+_SECONDS_BETWEEN_REPORTS = 1.0  # at most, so that the driver can tell a quiet worker from one that is cut off
 _SECONDS_BETWEEN_SAMPLES = 1.0
 
 

@@ -1,9 +1,11 @@
 """Writes a history: alone, or beside the workers of a cluster."""
 
 import contextlib
+import operator
 import shutil
 import uuid
 from collections.abc import Container
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ import pyarrow.compute as pc
 
 from geostreamz.connectors.history.folder import DRAFT, FULL_ROWS, REMOVED, SPANS, HistoryFolder, Write, opened
 from geostreamz.connectors.history.reading import newest_rows
-from geostreamz.contracts.output import Writer, WriterContext
+from geostreamz.contracts.output import Helper, Writer, WriterContext
 from geostreamz.events.batch import NO_TIME, Batch, as_dates, as_microseconds
 from geostreamz.events.convert.dates import DAY
 from geostreamz.events.convert.texts import as_json_objects
@@ -158,6 +160,7 @@ class HistoryWriter(_PartWriter):
     def __init__(self, path: Path, context: WriterContext, keep_for: int | None) -> None:
         super().__init__(HistoryFolder(path), context, context.resume or (uuid.uuid4().hex, 0))
         self._keep_for, self._newest_time, self._first_day_kept, self._clock = keep_for, NO_TIME, NO_TIME, NO_TIME
+        self._helper: Helper = operator.call
         self._define(stored_definition(context.definition))
         self._shut_out_workers()
         if context.resume:
@@ -183,7 +186,8 @@ class HistoryWriter(_PartWriter):
             self._look_at_shared_days()
             self._tidy(but=())
 
-    def share(self, count: int, undo: int | None) -> Any:
+    def share(self, count: int, undo: int | None, helper: Helper | None = None) -> Any:
+        self._helper = helper or self._helper
         self._shut_out_workers()
         if self._turn:
             self._look_at_shared_days()
@@ -247,7 +251,11 @@ class HistoryWriter(_PartWriter):
                 if not (path := folder.summary_of(first, span)).exists():
                     before = self._shared_parts(first, span)
                     with contextlib.suppress(Error):  # a query tells of a damaged part
-                        if len(rows := newest_rows(folder, first * DAY, (first + span) * DAY)):
+                        if len(
+                            rows := self._helper(
+                                partial(newest_rows, HistoryFolder(folder.path), first * DAY, (first + span) * DAY)
+                            )
+                        ):
                             folder.write(path, rows, [])
                     if self._shared_parts(first, span) != before:
                         path.unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from geostreamz.connectors.base.pending_messages import SECONDS_TO_KEEP, Pending
 from geostreamz.connectors.kafka.client import SECONDS_TO_ANSWER, KafkaCluster, KafkaLink
 from geostreamz.connectors.kafka.framing import FramedEnvelopeDecoder, framed, key_text, schema_id
 from geostreamz.connectors.kafka.offsets import Cursor, Offsets, Partition
-from geostreamz.connectors.kafka.ranges import RangeReader
+from geostreamz.connectors.kafka.ranges import MESSAGES_AT_ONCE, RangeReader
 from geostreamz.connectors.kafka.registry import RegistryOption, SchemaCache
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.python_objects import Names
@@ -29,7 +29,6 @@ from geostreamz.formats.decode.records import record_text
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.registry import AnyFormat
 
-_MESSAGES_AT_ONCE = 10_000
 _SAMPLED_OF_A_PARTITION = 1_000
 _POLL_SECONDS = 0.05
 _SECONDS_TO_LEAVE = SECONDS_TO_KEEP + 2.0
@@ -209,7 +208,7 @@ class GroupMember:
                 self._hold_back(is_held := not has_room or self._fetching is not None)
                 # A consumer that stopped polling would be put out of its group.
                 if (first := self._consumer.poll(0 if messages and has_room else _POLL_SECONDS)) is not None:
-                    messages += [first, *([] if is_held else self._consumer.consume(_MESSAGES_AT_ONCE, 0))]
+                    messages += [first, *([] if is_held else self._consumer.consume(MESSAGES_AT_ONCE, 0))]
                 if messages and has_room and await self._has_schemas(messages):
                     self._hand_over(messages)
                     messages = []

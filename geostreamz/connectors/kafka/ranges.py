@@ -18,7 +18,8 @@ from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.live_records import parse_arrivals
 from geostreamz.messages import Error
 
-_MESSAGES_AT_ONCE, _MOST_KEPT = 10_000, 50_000  # the second is for each partition
+MESSAGES_AT_ONCE = 10_000
+_MOST_KEPT = 50_000  # of each partition
 _POLL_SECONDS = 0.02
 
 
@@ -114,7 +115,7 @@ class RangeReader:
             if partitions:
                 change([link.at(*partition) for partition in partitions])
         self._paused = full
-        for message in (messages := consumer.consume(_MESSAGES_AT_ONCE, _POLL_SECONDS)):
+        for message in (messages := consumer.consume(MESSAGES_AT_ONCE, _POLL_SECONDS)):
             partition, error = (message.topic(), message.partition()), message.error()
             if error is not None and error.code() != link.codes._PARTITION_EOF:
                 raise link.explained(error, message.topic())

@@ -128,6 +128,8 @@ class CheckpointCoordinator(StateBackend):
             scheduler.send_barrier(barrier)
         cost = time.perf_counter() - began
         await asyncio.wrap_future(barrier.whole)
+        if any(scheduler.pipeline for scheduler in self._schedulers):  # whose workers have done the work meanwhile
+            cost = min(time.perf_counter() - began, LONGEST_SECONDS * _SHARE)
         if not barrier.is_valid:
             self._last = time.monotonic()
             return

@@ -12,7 +12,7 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from geostreamz.contracts.element import IN, OUT, REJECTS
-from geostreamz.contracts.output import Output, Sender, Writer, WriterContext
+from geostreamz.contracts.output import Helper, Output, Sender, Writer, WriterContext
 from geostreamz.contracts.rejects import rejected_rows
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
@@ -138,9 +138,9 @@ class OutputTask:
                 if self._last_writer:
                     self._last_writer.settle(position)
 
-    def share(self, count: int, undo: int | None) -> Any:
+    def share(self, count: int, undo: int | None, helper: Helper | None = None) -> Any:
         """Do as `Writer.share`. Return None if the destination is not open."""
-        return self._writer.share(count, undo) if self._writer else None
+        return self._writer.share(count, undo, helper) if self._writer else None
 
     def abandon(self) -> None:
         """Write nothing after the write that is under way. Any thread may call this."""

@@ -147,8 +147,8 @@ class StepTask:
                         f"{held.resource.label} changed at the source, which replaces the edits made here."
                     )
                 self.operator.update(name, held.in_force.value, NO_TIME, Emitter())
-        if saved["state"] and not reset:
-            self.operator.restore(saved["state"].read().tables)
+        for state in [saved["state"], *saved.get("more_states", ())] if saved["state"] and not reset else ():
+            self.operator.restore(state.read().tables)
 
     def save(self) -> dict[str, Any]:
         """Return its part of a checkpoint, or of what a run leaves in memory. Call it between two ticks."""
