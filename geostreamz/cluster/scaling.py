@@ -7,7 +7,7 @@ from typing import NamedTuple
 from geostreamz.cluster.options import Cluster
 
 WINDOW_SECONDS = 3.0
-_SHORT_WINDOW_SECONDS = 1.0  # for a backlog that grows, which cannot wait
+_SHORT_WINDOW_SECONDS = 0.6  # for a backlog that grows, which cannot wait
 _CATCH_UP_SECONDS = 6.0
 _AIM = 0.75  # the share of their time that workers should be busy after a change
 _TOO_BUSY, _TOO_FAR_BEHIND = 0.85, 1.0  # a share of their time; seconds
@@ -58,7 +58,7 @@ class Scaler:
         if strained and more > wanted and not (self._once and self._has_risen):
             self._has_risen = True
             return self._changed(more, f"{state}{', and that is the ceiling' if more == self._most else ''}.")
-        if strained or max(math.ceil(demand / _IDLE_ENOUGH), self._least) >= wanted:
+        if strained or max(_idle_enough(demand), self._least) >= wanted:
             self._low_since = None
             return None
         if self._low_since is None:
@@ -67,7 +67,7 @@ class Scaler:
         if load.time - self._low_since < self._calm:
             return None
         self._has_risen = False
-        fewer = max(math.ceil(self._peak / _IDLE_ENOUGH), self._least)
+        fewer = max(_idle_enough(self._peak), self._least)
         return self._changed(fewer, f"for {self._calm:g} s there was work for {self._peak:.1f} at most.")
 
     def _changed(self, count: int, reason: str) -> tuple[int, str]:
@@ -81,3 +81,8 @@ def _rates(first: LoadSample, last: LoadSample) -> tuple[float, float]:
     span = last.time - first.time
     busy = (last.busy - first.busy) / span
     return busy, max(busy + (last.backlog - first.backlog) / span, 0.0)
+
+
+def _idle_enough(demand: float) -> int:
+    """Return the fewest workers that a demand leaves idle enough. Rounding errors must not add one."""
+    return math.ceil(round(demand / _IDLE_ENOUGH, 6))

@@ -223,7 +223,8 @@ class WorkerPool:
                     self._loading[name] = self._prepare(name)
 
     def _decide(self) -> None:
-        if self._scaler:
+        is_moving = any(set(user.workers) != set(self.workers) for user in self.users.copy())
+        if self._scaler and not (is_moving or self.is_growing):
             load = LoadSample(time.monotonic(), self.busy_seconds, sum(user.backlog for user in self.users.copy()))
             if decision := self._scaler.judge(load, self._wanted, len(self.workers)):
                 self._note(self._wanted, *decision)

@@ -1,6 +1,6 @@
 """How a cluster scales: the reference steps from an archive or Kafka to a history, and a rise in load.
 
-python -m tests.benchmarks.cluster [csv] [parquet] [kafka] [listener] [surge]
+python -m tests.benchmarks.cluster [csv] [parquet] [kafka] [frame] [surge]
 
 It needs Linux, and two cores. The one process, and each of one or two workers, is kept to a core of its own.
 """
@@ -28,8 +28,8 @@ from tests.connectors.brokers import MockCluster
 
 WAIT_SECONDS, USUAL_RATE = 0.02, 35  # so one worker is busy 70% of the time
 PARTITIONS = 120  # the mock broker keeps only 5 MB of each
-TRACKS, FILES, ROUNDS = 10_000, 16, int(os.environ.get("ROUNDS", "3"))
-EVENTS = {"csv": 8_000_000, "parquet": 16_000_000, "kafka": 4_000_000, "listener": 8_000_000}
+TRACKS, FILES, ROUNDS = 10_000, 16, 3
+EVENTS = {"csv": 8_000_000, "parquet": 16_000_000, "kafka": 4_000_000, "frame": 8_000_000}
 CORES = sorted(os.sched_getaffinity(0))[:2]
 
 
@@ -60,7 +60,6 @@ def surge():
         print(f"  The lag was under {limit} s for good after {times[lags >= limit].max(initial=10) - 10:.1f} s")
     print(f"  It reached {lags.max():.1f} s. {workers[-1]:.0f} workers were left {times[-1] - 40:.0f} s after the end")
     print(service.scaling().to_string())
-    print(np.round(lags[90:250:4], 1))
 
 
 def keep_to(process, cores):
@@ -101,7 +100,7 @@ def sources(kind, folder):
         ours.send(None)
         return
     frame, _ = workload.walks(EVENTS[kind], TRACKS)
-    if kind == "listener":
+    if kind == "frame":
         yield lambda: gs.inputs.Frame(frame)
         return
     (folder / kind).mkdir()
@@ -159,21 +158,26 @@ def workers_here(count):
 
 
 def scaling(kind, folder):
-    """Print a row of figures: medians of the runs after a first one, which loads the code and indexes the fences."""
-    table, events = workload.walks(TRACKS, TRACKS)[1], EVENTS[kind]
+    """Print a row of figures: medians of some rounds, and of the ratios within each.
+
+    Before each run, a short one loads the code and indexes the fences.
+    """
+    (first_events, table), events = workload.walks(2_000_000, TRACKS), EVENTS[kind]
     fences, times, rows = workload.as_geofences(workload.small_fences(10_000, 50, 200)), [], set()
     with sources(kind, folder) as source:
-        for count in (0, 1, 2, 8):
+        for count in (0, 1, 2, 8) * ROUNDS:
             with workers_here(count) as (client, workers):
-                runs = [timed_run(source(), table, fences, events, client, workers, folder) for _ in range(ROUNDS + 1)]
-            times.append(np.median([spent for spent, _ in runs[1:]], axis=0))
-            rows.update(written for _, written in runs)
+                timed_run(gs.inputs.Frame(first_events), table, fences, len(first_events), client, workers, folder)
+                spent, written = timed_run(source(), table, fences, events, client, workers, folder)
+            times.append(spent)
+            rows.add(written)
     assert len(rows) == 1, rows
-    seconds, driver, workers = np.transpose(times)
+    seconds, driver, workers = np.reshape(times, (-1, 4, 3)).transpose(2, 1, 0)
     total = driver + workers
     ratios = [seconds[0] / seconds[1], seconds[1] / seconds[2], 100 * driver[2] / total[2], total[3] / total[2]]
-    cells = [f"{events / own:,.0f}" for own in seconds[:3]] + [f"{own:.2f}" for own in ratios]
-    costs = [f"{own / events * 1e6:.3f}" for own in (total[0], total[1], total[2], total[3], driver[2], driver[3])]
+    cells = [f"{events / np.median(own):,.0f}" for own in seconds[:3]]
+    cells += [f"{np.median(own):.2f} ({own.min():.2f} to {own.max():.2f})" for own in ratios]
+    costs = [f"{np.median(own) / events * 1e6:.3f}" for own in (*total, *driver[2:])]
     print(f"| {kind} | {' | '.join(cells)} | {', '.join(costs)} |", flush=True)
 
 

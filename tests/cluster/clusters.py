@@ -6,6 +6,7 @@ import signal
 
 import distributed
 import pandas as pd
+import pyarrow as pa
 
 import geostreamz as gs
 from geostreamz.cluster import scaling
@@ -89,3 +90,27 @@ def assert_same(found, expected):
     for name, rows in expected.items():
         assert len(rows) or name == "rejects", name
         pd.testing.assert_frame_equal(found[name], rows, obj=name)
+
+
+class Counting(gs.steps.Step):
+    """A step that numbers each track's rows in `n`, and fails at the `n` that the variable FAILS_AT has."""
+
+    type: str = "counting"
+
+    def bind(self, inputs, resources):
+        return CountingOperator(inputs["in"])
+
+
+class CountingOperator(gs.steps.KeyedOperator):
+    def __init__(self, definition):
+        super().__init__(definition, ["id"], 10**12, {"count": 0})
+        self.outputs = {"out": definition}
+
+    def follow(self, batch, grouped, out):
+        counts = [0] * len(batch)
+        for row, slot in zip(grouped.rows, grouped.slots, strict=True):
+            self.state["count"][slot] += 1
+            counts[row] = self.state["count"][slot]
+            if str(batch["n"][row]) == os.environ.get("FAILS_AT"):
+                raise RuntimeError("it is broken")
+        out.emit(batch.with_columns(batch.definition, {"n": pa.array(counts, pa.int64())}))

@@ -3,6 +3,7 @@
 import os
 import threading
 
+import distributed
 import pandas as pd
 import pytest
 import shapely
@@ -10,7 +11,7 @@ from aiohttp import web
 
 import geostreamz as gs
 from geostreamz.cluster import serialization
-from tests.cluster.clusters import by_track, kill, pipelines
+from tests.cluster.clusters import Counting, by_track, kill, pipelines
 from tests.runtime.restarts import INTAKES, Flaky
 from tests.scenes import FIX, OUTSIDE, boxes, fix, story, until
 from tests.servers import web_server
@@ -219,3 +220,33 @@ def test_an_alert_is_worked_on_its_worker(client, service):
     speeding.acknowledge(chosen := speeding.current()["id"][4], by="night shift")
     service.flush()
     assert rows.to_pandas()["id"].tolist()[12:] == [chosen]
+
+
+def test_a_driver_that_reaches_only_the_scheduler(dask_cluster, service):
+    rows = service.input(gs.inputs.Push(), FIX, name="feed").geofence(boxes(A=0)).output(gs.outputs.Memory(last=99))
+    with distributed.Client(dask_cluster, direct_to_workers=False, set_as_default=False) as outside:
+        service.start(cluster=outside)
+        service.push("feed", round_of(0))
+        service.stop()
+        assert {address for address, comms in outside.rpc.available.items() if comms} <= {outside.scheduler.address}
+    assert causes(rows) == [(track, "enter", "A", "first_seen") for track in TRACKS]
+
+
+def test_a_step_that_fails_on_one_worker_loses_nothing_once_it_is_mended(client, service):
+    def build(fails_at):
+        again = gs.Service(service.name)
+        flow = again.input(gs.inputs.Push(), FIX, name="feed").step(Counting(), name="counting")
+        client.run(lambda: os.environ.update(FAILS_AT=str(fails_at)))
+        return again, flow.output(gs.outputs.Memory(last=99), name="out")
+
+    first, before = build(7)
+    first.start(cluster=client)
+    for n in (0, 7, 8):
+        first.push("feed", round_of(n) if n != 7 else fix(n, id=TRACKS[0], n=7))
+        first.flush()
+    assert (first.status, len(before.to_pandas())) == ("failing", 12)
+    again, after = build(None)
+    again.start()
+    again.flush()
+    assert by_track(after.to_pandas())["n"].tolist() == [2, 3] + [2] * 11
+    assert again.stats().loc["counting", ["in", "rejected"]].tolist() == [25, 0]

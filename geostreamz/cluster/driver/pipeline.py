@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, Protocol
 
 from geostreamz.cluster.calls import RowsPartedError, UnsharedOutputError, WorkerError, WorkerLostError
@@ -38,7 +39,7 @@ from geostreamz.runtime.ticks import GivenPorts, Message, Ports, Signal, Taps
 MOST_LOSSES = 5
 """How often in a row a pipeline may lose a worker over the same rows before those are taken to be the cause."""
 SNAPSHOT_SECONDS, _SNAPSHOT_ROWS, _SNAPSHOT_TICKS = 5.0, 1_000_000, 1_000
-_TICKS_ON_THEIR_WAY, _FULL_TICKS_ON_THEIR_WAY = 8, 3
+_TICKS_ON_THEIR_WAY, _FULL_TICKS_ON_THEIR_WAY = 8, 4
 _MOST_HELD_ROWS, _MOST_HELD_TICKS = 2_000_000, 200_000  # behind a step that waits out an outage
 _QUIET_SECONDS = 0.3  # between two ticks that bring only the clock
 _LOOK_SECONDS = 0.1
@@ -148,6 +149,7 @@ class RemotePipeline:
         for chunk, _ in (pair for own in tick.chunks.values() for pair in own):
             self._add_work(chunk.seconds, is_shared=True)
         self._queue.put(tick)
+        self._show_queues()
         self._wake()
         if self._queue.rows < self._rows_of_a_tick():
             return []
@@ -322,7 +324,6 @@ class RemotePipeline:
                 tick = self._next_tick(is_last=self._must_move(assignment))
             self._sent += 1
             await dealer.deal(tick)
-            self._show_queues()
 
     def _must_end(self, assignment: Assignment) -> bool:
         return (self._has_ended(self._last) and not self._queue.ticks) or self._must_move(assignment)
@@ -353,7 +354,7 @@ class RemotePipeline:
     # Sending ticks.
 
     def _rows_of_a_tick(self) -> int:
-        return self._cost.rows_of_a_tick(len(self._pool.workers) or 1)
+        return self._cost.rows_of_a_tick(len(self.workers) or 1)
 
     def _has_ended(self, tick: Tick) -> bool:
         return len(tick.signal.ended) == len(self._sources)
@@ -470,12 +471,16 @@ class RemotePipeline:
         self._pool.busy_seconds += seconds
 
     def _show_queues(self) -> None:
-        """Have the rows that wait here count as queued for the steps that read the inputs."""
-        waiting = next((tick for tick in self._queue.ticks if tick.rows), None)
-        for task in self._steps.values():
-            queued, oldest, _ = task.status
-            if waiting and any(link.name in self._sources for link in task.node.logical.links):
-                queued, oldest = queued + self._queue.rows, oldest or waiting.oldest
+        """Have the rows that no step's queue has, here or on their way, count for the steps that read the inputs."""
+        statuses, log = {name: task.status for name, task in self._steps.items()}, self._log
+        first = log.end if any(status.queued for status in statuses.values()) else self._done
+        rows = log.rows_between(first, log.end) + self._queue.rows
+        ticks = chain(map(log.__getitem__, range(first, log.end)), self._queue.ticks)
+        since = next((tick.oldest for tick in ticks if tick.rows), None) if rows else None
+        for name, task in self._steps.items():
+            queued, oldest, _ = statuses[name]
+            if any(link.name in self._sources for link in task.node.logical.links):
+                queued, oldest = queued + rows, oldest or since
             task.meter.queued, task.meter.oldest = queued, oldest if task.node.upstream.live else None
 
     def _wake(self) -> None:

@@ -23,6 +23,7 @@ class WorkerStep(StepTask):
     """The task of a step, for the keys of one worker's partitions."""
 
     meter: WorkerMeter
+    joins_ticks = False  # the driver has sized them, and sends the next only as it hears of one
 
     def __init__(self, outline: PhysicalNode, setup: StepSetup, versions: Mapping[str, Any], *, is_idle: bool) -> None:
         """One that `is_idle` has all its keys on another worker."""

@@ -58,6 +58,9 @@ class StepTask:
     The run's loop owns it, unless it has a `TaskQueue`, whose thread then does.
     """
 
+    joins_ticks = True
+    """Whether its queue may give it several ticks as one."""
+
     def __init__(self, node: PhysicalNode, meter: Meter) -> None:
         assert node.operator is not None
         self.node, self.meter = node, meter

@@ -118,7 +118,7 @@ class TaskQueue:
         task, last = self._task, taken[-1]
         if isinstance(task, OutputTask):
             return not last.signal.barrier and total <= 2 * QUEUE_ROWS
-        separable = not task.operator.key and len(last.ports) == 1
+        separable = task.joins_ticks and not task.operator.key and len(last.ports) == 1
         return separable and total <= _MOST_JOINED_ROWS and _apart(taken, following)
 
     def _handle(self, messages: list[Message]) -> list[Message]:
