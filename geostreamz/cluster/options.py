@@ -24,7 +24,7 @@ def _range(value: Any) -> tuple[int, int]:
 
 
 class Cluster(Options):
-    """The workers that a service's steps run on.
+    """The workers that a service runs on.
 
     With neither `scheduler` nor `dask`, workers are started on this machine.
 

@@ -34,6 +34,7 @@ from geostreamz.runtime.queues.spill_queue import Waits
 from geostreamz.runtime.reconfigure.task_builder import RunContext
 from geostreamz.runtime.sources.remote import RemotePorts
 from geostreamz.runtime.sources.stamping import no_records
+from geostreamz.runtime.sources.stored import StoredSource
 from geostreamz.runtime.ticks import GivenPorts, Message, Ports, Signal, Taps
 
 MOST_LOSSES = 5
@@ -95,7 +96,7 @@ class RemotePipeline:
         self._room: asyncio.Future[None] | None = None
         self._supervisor: asyncio.Task[None] | None = None
         self._loop, self._changed, self._snapshot_at = asyncio.get_running_loop(), asyncio.Event(), time.monotonic()
-        self._sent_at = 0.0
+        self._sent_at, self._overdue = 0.0, 0  # the second is the records that inputs with a rate are behind by
         self._replayed_until, self._losses, self._is_held = 0, 0, False
 
     def _tapped_ports(self, taps: Taps) -> set[tuple[str, str]]:
@@ -148,6 +149,8 @@ class RemotePipeline:
             tick.snapshot = PipelineSnapshot(signal.barrier.hold())
         for chunk, _ in (pair for own in tick.chunks.values() for pair in own):
             self._add_work(chunk.seconds, is_shared=True)
+        if tick.rows:
+            self._overdue = sum(own.quota() or 0 for own in self._sources.values() if isinstance(own, StoredSource))
         self._queue.put(tick)
         self._show_queues()
         self._wake()
@@ -192,7 +195,7 @@ class RemotePipeline:
         """The seconds of one worker's time that wait, and that several could share."""
         if self._is_held or self._dataflow.paused_at or any(task.outage for task in self._steps.values()):
             return 0.0
-        waiting = sum(source.meter.queued for source in self._sources.values()) + self._queue.rows
+        waiting = sum(source.meter.queued for source in self._sources.values()) + self._queue.rows + self._overdue
         return self._cost.seconds_of(waiting + sum(reader.unread for reader in self._readers.values()))
 
     def post_to_all(self, method: str, *arguments: Any) -> None:

@@ -89,7 +89,10 @@ def _on_workers(loads: Mapping[str, ElementLoad], workers: int, sending: float) 
     """Return the seconds for each event of what may limit the workers. All steps on one worker share the first."""
     moved = {name: load.share * load.moves_rows * (1 - 1 / workers) * _SENDING_SECONDS for name, load in loads.items()}
     spread = {name: load for name, load in loads.items() if load.place != "one worker"}
-    seconds = {name: load.seconds * max(1 / workers, load.busiest_key) for name, load in spread.items()}
+    seconds = {
+        name: (load.seconds + load.share * _SENDING_SECONDS) * max(1 / workers, load.busiest_key)
+        for name, load in spread.items()
+    }
     cores = sending + 2 * sum(moved.values()) + sum(load.shared + load.own for load in loads.values())
     seconds[WORKERS_CORES] = cores / workers
     if on_one := {name: load.seconds + moved[name] for name, load in loads.items() if name not in spread}:

@@ -123,7 +123,7 @@ def _row(
         "share": load.share,
         "seconds": load.seconds / load.share if known else math.nan,
         "thread": "shared" if physical.operator and not physical.operator.waits else "own",
-        "place": load.place if load.share else None,
+        "place": load.place,
         "basis": basis,
     }
 
