@@ -25,7 +25,7 @@ _QUIET = {
 _FORKED = {"distributed.worker.multiprocessing-method": "forkserver"} if sys.platform == "linux" else {}
 
 
-class _Settings:
+class _DaskSettings:
     """The settings of Dask, which are those of the whole process, while any worker of ours is starting."""
 
     _lock, _users, _exits = threading.Lock(), 0, contextlib.ExitStack()
@@ -51,11 +51,11 @@ class _Nanny(distributed.Nanny):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         options["env"] = dict(os.environ)  # as it is now, and not as it was at the first start
-        with _Settings.in_force():
+        with _DaskSettings.in_force():
             super().__init__(*arguments, **options)
 
     async def instantiate(self) -> Any:
-        with _Settings.in_force():
+        with _DaskSettings.in_force():
             if _FORKED:
                 get_mp_context().set_forkserver_preload(["geostreamz.cluster.worker.preload"])  # type: ignore[no-untyped-call]
             return await super().instantiate()
@@ -63,7 +63,7 @@ class _Nanny(distributed.Nanny):
 
 def local_cluster(count: int) -> Any:
     """Start a scheduler in this process, and so many workers."""
-    with _Settings.in_force():
+    with _DaskSettings.in_force():
         return distributed.LocalCluster(  # type: ignore[no-untyped-call]
             n_workers=count,
             threads_per_worker=1,

@@ -24,7 +24,7 @@ from geostreamz.runtime.tasks.sender import SenderTask
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.tasks.task_queue import TaskQueue
 from geostreamz.runtime.ticks import Resent
-from geostreamz.runtime.workers import Pipeline
+from geostreamz.runtime.workers import ClusterPipeline
 
 if TYPE_CHECKING:
     from geostreamz.runtime.graph import Graph
@@ -83,7 +83,7 @@ class Dataflow:
         self.graph: Graph | None = None
         self.queues: Mapping[str, TaskQueue] = {}
         self.schedulers: list[SourceScheduler] = []
-        self.pipelines: list[Pipeline] = []
+        self.pipelines: list[ClusterPipeline] = []
         self.paused_at: int | None = None
         self._arrivals, self._notify, self._drive = arrivals, notify, drive
         self._driver: asyncio.Task[None] | None = None

@@ -15,7 +15,7 @@ from geostreamz.runtime.sources.recorded import RecordedSource
 from geostreamz.runtime.sources.stamping import no_records
 from geostreamz.runtime.sources.stored import StoredSource
 from geostreamz.runtime.ticks import CheckpointBarrier, Message, Ports, Resent, Signal
-from geostreamz.runtime.workers import Pipeline
+from geostreamz.runtime.workers import ClusterPipeline
 
 Source = StoredSource | RecordedSource | LiveSource
 
@@ -49,7 +49,7 @@ class SourceScheduler:
         """When the run was paused. Live records that arrived before then still pass."""
         self.least_tick = _LEAST_TICK_SECONDS
         """The seconds from one tick of a few live rows to the next."""
-        self.pipeline: Pipeline | None = None
+        self.pipeline: ClusterPipeline | None = None
         """On a cluster: what takes the ticks."""
         self._sends, self._arrivals, self._batch_rows = sends, arrivals, batch_rows
         self._live = {name: source for name, source in sources.items() if isinstance(source, LiveSource)}

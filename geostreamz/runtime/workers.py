@@ -8,7 +8,7 @@ from geostreamz.runtime.queues.spill_queue import Waits
 from geostreamz.runtime.ticks import Ports, Signal, Taps
 
 
-class Pipeline(Protocol):
+class ClusterPipeline(Protocol):
     """The part of a plan that workers run for one group of inputs. The run's loop owns it."""
 
     def driver_plan(self, plan: Plan) -> Plan:

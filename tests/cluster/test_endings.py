@@ -24,12 +24,14 @@ def test_inputs_that_have_ended_hold_no_worker(client, service, pools):
 
 def test_rows_that_kill_every_worker_end_the_run(client, service, monkeypatch):
     monkeypatch.setattr(pipeline, "MOST_LOSSES", 2)
-    flow = service.input(gs.inputs.Push(), FIX, name="feed").apply(lambda rows: os._exit(1), adds={})
+    flow = service.input(gs.inputs.Push(), FIX, name="feed").apply(
+        lambda rows: os.kill(os.getpid(), signal.SIGKILL), adds={}
+    )
     flow.output(gs.outputs.Memory(last=1))
     service.start(cluster=client)
     service.push("feed", fix(0))
     until(lambda: service.status == "failed", 60)
-    assert "the service has stopped: each worker that was given its rows died." in service.notices()
+    assert "the service has stopped: it keeps losing workers." in service.notices()[-1]
 
 
 def test_a_worker_that_is_silent_is_left_out_until_it_answers(client, service, monkeypatch, assignments):

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import geostreamz as gs
-from geostreamz.cluster.driver.ticks import Tick, TickQueue
+from geostreamz.cluster.driver.ticks import PipelineTick, TickQueue
 from geostreamz.cluster.partitions import PARTITIONS, dealt_to, gathered, holders_of, packed, split, unpacked
 from geostreamz.events.batch import AFTER_ALL, Batch
 from geostreamz.runtime.ticks import GivenPorts, Signal
@@ -59,7 +59,7 @@ def test_ticks_are_cut_and_joined_in_the_one_order_of_their_inputs(most):
         given = {name: GivenPorts({"out": FIX}, stop) for name in inputs}
         for name, rows in inputs.items():
             given[name]["out"] = rows.filter((rows.clock >= start) & (rows.clock < stop)).ending(stop)
-        queue.put(Tick(Signal(), given))
+        queue.put(PipelineTick(Signal(), given))
     places, end = [], -1
     while queue.ticks:
         tick = queue.take(most)

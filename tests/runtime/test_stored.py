@@ -1,6 +1,7 @@
 """What each format's release left on disk opens whole."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -21,7 +22,8 @@ def stored(request, folder):
     return folder
 
 
-def test_a_state_folder_goes_on(stored, monkeypatch):
+@pytest.mark.parametrize("workers", [None, pytest.param(2, marks=pytest.mark.server)])
+def test_a_state_folder_goes_on(stored, monkeypatch, workers):
     posted = []
 
     async def take(request):
@@ -32,14 +34,14 @@ def test_a_state_folder_goes_on(stored, monkeypatch):
     with web_server(take) as url:
         monkeypatch.setenv("STORED_HOOK", url)
         told = len(gs.Service("stored").notices())
-        service = start()
+        service = start(workers)
         service.push("feed", records(2))
         until(lambda: len(posted) >= 90)
         service.stop()
     assert [each for each in service.notices()[told:] if "reset" in each or "no longer" in each] == []
-    assert [(each["id"], each["n"]) for each in posted] == [
-        (each["id"], each["n"]) for part in range(3) for each in records(part)
-    ]
+    in_order = partial(sorted, key=lambda row: row[0] * bool(workers))  # workers keep the order within each track
+    sent = [(record["id"], record["n"]) for part in range(3) for record in records(part)]
+    assert in_order((row["id"], row["n"]) for row in posted) == in_order(sent)
     assert service.rejects()["position"].tolist() == [31]
     assert [(each.name, each.shape.bounds[2] > 1) for each in fences_of(service)] == [("A", True), ("B", True)]
     expected = [each for each in (stored / "expected").glob("*.jsonl") if each.stem not in BY_THE_WALL_CLOCK]

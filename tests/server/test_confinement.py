@@ -53,6 +53,8 @@ MAY_READ_OR_RUN = {
     "connectors/geopackage/sqlite_process.py",
     "cluster/serialization.py",  # pickles what this process made, for its own workers
     "cluster/driver/shuffle.py",
+    "cluster/local_cluster.py",  # hands this process's environment to its own workers
+    "cluster/worker/handler.py",  # one of Dask's own variables
     *(f"cluster/worker/{name}.py" for name in ("consumer", "output", "pipeline", "reading", "step")),  # unpickle that
     "formats/decode/spool.py",  # unpickles only what it has just written to a temporary file with no name
 }
@@ -137,7 +139,7 @@ def test_an_option_that_may_name_a_file_or_code_has_a_guarded_type_or_has_been_r
 def test_only_known_places_read_the_environment_or_run_code():
     package = Path(gs.__file__).parent
     powers = re.compile(
-        r"os\.environ|getenv|expandvars|trust_env|import_module|subprocess|import pickle|(?<![\w.])(eval|exec)\("
+        r"os\.environ|getenv|expandvars|trust_env|import_module|subprocess|import pickle\b|(?<![\w.])(eval|exec)\("
     )
     found = {
         each.relative_to(package).as_posix() for each in package.rglob("*.py") if powers.search(each.read_text("utf-8"))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geostreamz.cluster.driver.assignment import Assignment
-from geostreamz.cluster.driver.ticks import Tick
+from geostreamz.cluster.driver.ticks import PipelineTick
 from geostreamz.cluster.messages import Reading, SentChunk, SentTick
 from geostreamz.cluster.partitions import dealt_to, holders_of, packed, rows_of_each, split
 from geostreamz.cluster.placement import Placement
@@ -36,7 +36,7 @@ class Dealer:
         self._assignment, self._plan, self._placements, self._ports = assignment, plan, placements, ports
         self._count = len(assignment)
 
-    async def deal(self, tick: Tick) -> None:
+    async def deal(self, tick: PipelineTick) -> None:
         """Send a tick to all the workers."""
         assignment, signal = self._assignment, replace(tick.signal, barrier=None, resent=None)
         readers = {

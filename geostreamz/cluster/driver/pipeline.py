@@ -9,36 +9,32 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any, Protocol
 
 from geostreamz.cluster.calls import RowsPartedError, UnsharedOutputError, WorkerError, WorkerLostError
 from geostreamz.cluster.driver.assignment import Assignment
 from geostreamz.cluster.driver.dealing import Dealer
-from geostreamz.cluster.driver.load import RowCost
-from geostreamz.cluster.driver.receivers import OutputReceiver, Receiver, SenderReceiver, UndoingReceiver
-from geostreamz.cluster.driver.remote_step import RemoteStep
-from geostreamz.cluster.driver.ticks import PipelineSnapshot, Tick, TickLog, TickQueue
+from geostreamz.cluster.driver.results import PipelineResults
+from geostreamz.cluster.driver.ticks import PipelineSnapshot, PipelineTick, TickLog, TickQueue
 from geostreamz.cluster.messages import PipelineSetup, Report
 from geostreamz.cluster.placement import place
 from geostreamz.cluster.serialization import outline
 from geostreamz.cluster.worker_pool import WorkerPool
-from geostreamz.contracts.description import Link, upstream_of
-from geostreamz.contracts.element import IN
 from geostreamz.messages import Error
 from geostreamz.runtime.dataflow import PATIENCE_SECONDS
-from geostreamz.runtime.plan import Plan, described
+from geostreamz.runtime.plan import Plan
 from geostreamz.runtime.queues.spill_queue import Waits
 from geostreamz.runtime.reconfigure.task_builder import RunContext
 from geostreamz.runtime.sources.remote import RemotePorts
 from geostreamz.runtime.sources.stamping import no_records
 from geostreamz.runtime.sources.stored import StoredSource
-from geostreamz.runtime.ticks import GivenPorts, Message, Ports, Signal, Taps
+from geostreamz.runtime.ticks import GivenPorts, Ports, Signal, Taps
 
 MOST_LOSSES = 5
 """How often in a row a pipeline may lose a worker over the same rows before those are taken to be the cause."""
+_LOSSES_LIKE_ONE = 10
+_KEEPS_LOSING = "it keeps losing workers. See whether an event kills them, and whether they can reach each other."
 SNAPSHOT_SECONDS, _SNAPSHOT_ROWS, _SNAPSHOT_TICKS = 5.0, 1_000_000, 1_000
 _TICKS_ON_THEIR_WAY, _FULL_TICKS_ON_THEIR_WAY = 8, 4
 _MOST_HELD_ROWS, _MOST_HELD_TICKS = 2_000_000, 200_000  # behind a step that waits out an outage
@@ -58,7 +54,7 @@ class ChunkReader(Protocol):
 
 
 class RemotePipeline:
-    """The `Pipeline` of one group of inputs. The run's loop owns it."""
+    """The `ClusterPipeline` of one group of inputs. The run's loop owns it."""
 
     def __init__(
         self,
@@ -72,67 +68,30 @@ class RemotePipeline:
         """The inputs and the outputs `at_driver` are not for workers to read or to write."""
         self._pool, self._context, self._plan, self._readers = pool, context, plan, readers
         self._dataflow, self._at_driver, self._on_one = context.dataflow, at_driver, set[str]()
-        self._placements, tasks = place(plan, at_driver), context.dataflow.tasks
-        self._sources = {name: source for name, source in tasks.sources.items() if name in plan}
-        self._steps = {
-            name: task for name, task in tasks.steps.items() if name in plan and isinstance(task, RemoteStep)
-        }
-        self._tapped = self._tapped_ports(taps)
-        self._receivers = self._make_receivers()
-        self._outputs = {name: own for name, own in self._receivers.items() if isinstance(own, OutputReceiver)}
-        self._steps_above = {
-            name: upstream_of(described(plan), [name]) & self._steps.keys() for name in self._receivers
-        }
+        self._sources = {name: source for name, source in context.dataflow.tasks.sources.items() if name in plan}
         self._queue, self._log = TickQueue(), TickLog()
-        self._cost = RowCost(context.batch_rows, waits=any(task.operator.waits for task in self._steps.values()))
+        self._results = PipelineResults(pool, context, plan, place(plan, at_driver), self._log, taps)
+        self._steps = self._results.steps
         inputs = {name: no_records(source.definition, source.clock) for name, source in self._sources.items()}
-        self._last = Tick(Signal(ended=frozenset(name for name, own in self._sources.items() if own.ended)), inputs)
+        self._last = PipelineTick(
+            Signal(ended=frozenset(name for name, own in self._sources.items() if own.ended)), inputs
+        )
         self._is_over = self._has_ended(self._last)
         self._assignment: Assignment | None = None
-        self._sent = self._done = (
-            0  # the numbers of the first ticks that the present workers have yet to get, and to work
-        )
-        self._waits: Waits = []
+        self._sent = 0  # the number of the first tick that the present workers have yet to get
         self._room: asyncio.Future[None] | None = None
         self._supervisor: asyncio.Task[None] | None = None
         self._loop, self._changed, self._snapshot_at = asyncio.get_running_loop(), asyncio.Event(), time.monotonic()
         self._sent_at, self._overdue = 0.0, 0  # the second is the records that inputs with a rate are behind by
-        self._replayed_until, self._losses, self._is_held = 0, 0, False
+        self._replayed_until, self._losses, self._is_held = 0, 0.0, False
 
-    def _tapped_ports(self, taps: Taps) -> set[tuple[str, str]]:
-        return {(name, port) for name, own in taps.items() for port, _ in own if self._is_on_workers(name)}
-
-    def _is_on_workers(self, name: str) -> bool:
-        return name in self._plan and self._placements[name].place != "driver"
-
-    def _make_receivers(self) -> dict[str, Receiver]:
-        wanted, receivers = set(self._tapped), dict[str, Receiver]()
-        for name, node in self._plan.items():
-            if node.logical.kind == "output" and self._is_on_workers(name):
-                receivers[name] = (SenderReceiver if node.sends else UndoingReceiver)(self._dataflow, node)
-            elif node.logical.kind == "output":
-                wanted |= {(link.name, self._plan[link.name].port_of(link)) for link in node.logical.links}
-        for name in {name for name, _ in wanted if self._is_on_workers(name)}:
-            receivers[name] = Receiver(
-                self._dataflow, self._plan[name], sorted(port for own, port in wanted if own == name)
-            )
-        return receivers
-
-    # What the run calls. `Pipeline` describes it.
+    # What the run calls. `ClusterPipeline` describes it.
 
     def driver_plan(self, plan: Plan) -> Plan:
-        own = {}
-        for name, node in plan.items():
-            if receiver := self._receivers.get(name):
-                own[receiver.stand_in.name] = receiver.stand_in
-            if receiver and name in self._outputs:
-                own[name] = replace(node, logical=replace(node.logical, sources={IN: (Link(receiver.stand_in.name),)}))
-            elif not self._is_on_workers(name):
-                own[name] = node
-        return own
+        return self._results.driver_plan(plan)
 
     def serves(self, taps: Taps) -> bool:
-        return self._tapped_ports(taps) == self._tapped
+        return self._results.tapped_ports(taps) == self._results.tapped
 
     def start(self) -> None:
         for task in self._steps.values():
@@ -142,17 +101,19 @@ class RemotePipeline:
 
     def send(self, signal: Signal, inputs: Mapping[str, Ports]) -> Waits:
         given = {name: ports for name, ports in inputs.items() if isinstance(ports, GivenPorts)}
-        tick = Tick(signal, given, {name: own.chunks for name, own in given.items() if isinstance(own, RemotePorts)})
+        tick = PipelineTick(
+            signal, given, {name: own.chunks for name, own in given.items() if isinstance(own, RemotePorts)}
+        )
         if self._is_over:
-            return self._pass_here(tick)
+            return self._results.pass_here(tick)
         if signal.barrier:
             tick.snapshot = PipelineSnapshot(signal.barrier.hold())
         for chunk, _ in (pair for own in tick.chunks.values() for pair in own):
-            self._add_work(chunk.seconds, is_shared=True)
+            self._results.add_work(chunk.seconds, is_shared=True)
         if tick.rows:
             self._overdue = sum(own.quota() or 0 for own in self._sources.values() if isinstance(own, StoredSource))
         self._queue.put(tick)
-        self._show_queues()
+        self._results.show_queues(self._queue)
         self._wake()
         if self._queue.rows < self._rows_of_a_tick():
             return []
@@ -165,21 +126,17 @@ class RemotePipeline:
             await self._until(lambda: snapshot.is_whole or self._is_over)
 
     async def close(self) -> None:
-        supervisor, keeps_state = self._supervisor, not self._context.backend.folder and self._assignment
-        if (
-            supervisor
-            and not supervisor.done()
-            and keeps_state
-            and any(own.upstream.live for own in self._plan.values())
-        ):
+        supervisor, is_live = self._supervisor, any(node.upstream.live for node in self._plan.values())
+        if self._assignment and is_live and not self._context.backend.folder:
             self._queue = TickQueue()  # the state that is left in memory must be that of the rows that have gone out
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.drain(), PATIENCE_SECONDS)
+        if supervisor and not self._is_over:  # or else it is letting go of the workers already
+            supervisor.cancel()
         self._is_over, self._supervisor = True, None
         if supervisor:
-            supervisor.cancel()
             await asyncio.wait([supervisor])
-            for output in self._outputs.values():
+            for output in self._results.outputs.values():
                 output.close()
         self._wake()
 
@@ -193,10 +150,10 @@ class RemotePipeline:
     @property
     def backlog(self) -> float:
         """The seconds of one worker's time that wait, and that several could share."""
-        if self._is_held or self._dataflow.paused_at or any(task.outage for task in self._steps.values()):
+        if self._is_held or self._dataflow.paused_at or self._results.has_outage:
             return 0.0
         waiting = sum(source.meter.queued for source in self._sources.values()) + self._queue.rows + self._overdue
-        return self._cost.seconds_of(waiting + sum(reader.unread for reader in self._readers.values()))
+        return self._results.cost.seconds_of(waiting + sum(reader.unread for reader in self._readers.values()))
 
     def post_to_all(self, method: str, *arguments: Any) -> None:
         """Do as `StepHolder.post_to_all`."""
@@ -208,7 +165,7 @@ class RemotePipeline:
         """Do as `StepHolder.states_of`."""
         end, deadline = self._log.end + bool(self._queue.ticks), time.monotonic() + PATIENCE_SECONDS / 3
         while True:
-            await self._until(lambda: self._is_over or self._done >= end or time.monotonic() > deadline)
+            await self._until(lambda: self._is_over or self._results.done >= end or time.monotonic() > deadline)
             await self._until(lambda: self._is_over or self._has_caught_up)
             if self._is_over or not (assignment := self._assignment):
                 return None
@@ -246,40 +203,36 @@ class RemotePipeline:
                 )
         except RowsPartedError as parted:
             self._on_one.add(name := parted.args[0])
-            self._placements = place(self._plan, self._at_driver, self._on_one)
+            self._results.placements = place(self._plan, self._at_driver, self._on_one)
             self._steps[name].meter.notify("it runs on one worker, because rows of one event have different keys.")
         except UnsharedOutputError as refusal:
             name, reason = refusal.args
-            self._outputs[name].is_refused = True
+            self._results.outputs[name].is_refused = True
             self._dataflow.tasks.meters[name].notify(f"the driver writes it, because a worker cannot: {reason}")
         except (WorkerLostError, WorkerError) as error:
             if isinstance(error, WorkerLostError):
                 self._pool.doubt(lost := error.args[0])
-            self._losses += 1
+            # Several workers may be lost together, and then each shows only as the next assignment begins.
+            self._losses += 1 if self._assignment or not lost else 1 / _LOSSES_LIKE_ONE
             if self._losses >= MOST_LOSSES:
-                raise Error(
-                    "each worker that was given its rows died." if lost else f"a worker failed: {error}"
-                ) from None
+                raise Error(_KEEPS_LOSING if lost else f"a worker failed: {error}") from None
         finally:
             self._assignment = None
             await assignment.close(but=lost)
 
     async def _setups(self, assignment: Assignment) -> list[PipelineSetup]:
-        count, log, placements = len(assignment), self._log, self._placements
-        self._sent = self._done = log.first
-        self._replayed_until = log.end
-        for name, receiver in self._receivers.items():
-            receiver.begin_assignment(count, log, placements[name].tie_key)
-        for state in (state for tick in log.snapshots if tick.snapshot for state in tick.snapshot.steps.values()):
-            state.parts = ()
-        writers = {name: writer for name, own in self._outputs.items() if (writer := await own.share(assignment, log))}
+        count, log, placements = len(assignment), self._log, self._results.placements
+        self._sent, self._replayed_until = log.first, log.end
+        self._results.begin_assignment(count)
+        writers = {
+            name: writer for name, own in self._results.outputs.items() if (writer := await own.share(assignment, log))
+        }
         steps = {}
         for name, task in self._steps.items():
-            task.begin_assignment(count, replays=bool(len(log)))
             is_split = placements[name].place == "by key"
             steps[name] = await asyncio.to_thread(task.setups, count, assignment.versions, is_split=is_split)
         plan = {name: outline(node) for name, node in self._plan.items()}
-        results = {name: receiver.ports for name, receiver in self._receivers.items()}
+        results = {name: receiver.ports for name, receiver in self._results.receivers.items()}
         common = self._context.service, bool(self._context.backend.folder), assignment.workers
         return [
             PipelineSetup(
@@ -299,16 +252,13 @@ class RemotePipeline:
         self._assignment, self._losses = assignment, self._losses * bool(len(self._log))
         for task in self._steps.values():
             task.resume_assignment()
-        ports = {name: {port for own, port in self._tapped if own == name} for name in self._sources}
-        for name, node in self._plan.items():
-            for link in (link for link in node.logical.links if link.name in ports):
-                if self._is_on_workers(name) or self._is_on_workers(link.name):
-                    ports[link.name].add(self._plan[link.name].port_of(link))
         async with asyncio.TaskGroup() as group:
             reading = [
                 group.create_task(own.read_on(assignment, self._rows_of_a_tick)) for own in self._readers.values()
             ]
-            await self._keep_dealing(assignment, Dealer(assignment, self._plan, self._placements, ports))
+            await self._keep_dealing(
+                assignment, Dealer(assignment, self._plan, self._results.placements, self._results.dealt_ports())
+            )
             for reader in reading:
                 reader.cancel()
 
@@ -335,8 +285,8 @@ class RemotePipeline:
         """A barrier cannot pass a step that waits out an outage."""
         workers = self._pool.usable()
         differs = bool(workers) and set(workers) != set(assignment.workers) and not self._pool.is_growing
-        is_wanted = differs or any(output.wants_new_workers for output in self._outputs.values())
-        return is_wanted and not any(task.outage for task in self._steps.values())
+        is_wanted = differs or any(output.wants_new_workers for output in self._results.outputs.values())
+        return is_wanted and not self._results.has_outage
 
     def _can_send(self, assignment: Assignment) -> bool:
         log, sent = self._log, self._sent
@@ -345,29 +295,31 @@ class RemotePipeline:
                 return bool(len(log)) and not log[sent - 1].snapshot
             if not self._queue.ticks or (self._queue.is_quiet and time.monotonic() - self._sent_at < _QUIET_SECONDS):
                 return False
-        waiting = {name for name, task in self._steps.items() if task.outage}
-        done = min(
-            (own.gathered for name, own in self._receivers.items() if not waiting & self._steps_above[name]),
-            default=self._done,
-        )
-        is_held_up = sent - self._done > _MOST_HELD_TICKS or log.rows_between(self._done, sent) > _MOST_HELD_ROWS
+        results, done = self._results, self._results.done_past_outages
+        is_held_up = sent - results.done > _MOST_HELD_TICKS or log.rows_between(results.done, sent) > _MOST_HELD_ROWS
         is_full = log.rows_between(done, sent) >= _FULL_TICKS_ON_THEIR_WAY * self._rows_of_a_tick()
-        return not (is_full or sent - done >= _TICKS_ON_THEIR_WAY or (waiting and is_held_up))
+        return not (is_full or sent - done >= _TICKS_ON_THEIR_WAY or (results.has_outage and is_held_up))
+
+    def _take_report(self, worker: int, report: Report) -> None:
+        before = self._results.done
+        self._results.take_report(worker, report)
+        if self._results.done > max(before, self._replayed_until - 1):
+            self._losses = 0
+        self._results.show_queues(self._queue)
+        self._wake()
 
     # Sending ticks.
 
     def _rows_of_a_tick(self) -> int:
-        return self._cost.rows_of_a_tick(len(self.workers) or 1)
+        return self._results.cost.rows_of_a_tick(len(self.workers) or 1)
 
-    def _has_ended(self, tick: Tick) -> bool:
+    def _has_ended(self, tick: PipelineTick) -> bool:
         return len(tick.signal.ended) == len(self._sources)
 
     @property
     def _has_caught_up(self) -> bool:
         """Whether there are workers, and they have worked all that earlier ones had."""
-        return self._assignment is not None and (
-            self._done >= self._replayed_until or any(task.outage for task in self._steps.values())
-        )
+        return self._assignment is not None and (self._results.done >= self._replayed_until or self._results.has_outage)
 
     def _ask_for_snapshot(self) -> PipelineSnapshot:
         if not self._queue.ticks:
@@ -377,7 +329,7 @@ class RemotePipeline:
         self._wake()
         return tick.snapshot
 
-    def _next_tick(self, *, is_last: bool) -> Tick:
+    def _next_tick(self, *, is_last: bool) -> PipelineTick:
         """Take a tick that has never been sent, and log it. The last for some workers brings only a barrier."""
         log, is_empty = self._log, is_last or not self._queue.ticks
         tick = self._last.without_rows() if is_empty else self._queue.take(self._rows_of_a_tick())
@@ -393,98 +345,19 @@ class RemotePipeline:
         log.add(tick)
         self._sent_at = time.monotonic()
         self._last = tick.without_rows()
-        self._waits += self._send_inputs(tick)
+        self._results.waits += self._results.send_inputs(tick)
         if self._room and self._queue.rows < self._rows_of_a_tick():
             self._room.set_result(None)
             self._room = None
         return tick
 
-    def _send_inputs(self, tick: Tick) -> Waits:
-        """Give the driver's graph the rows of the inputs that the driver reads."""
-        graph, here = self._dataflow.graph, (name for name in tick.inputs if not self._is_on_workers(name))
-        assert graph is not None
-        return [wait for name in here for wait in graph.sends[name](Message(tick.signal, tick.inputs[name]))]
-
     async def _wait_for_outputs(self) -> None:
         self._is_held = True
         try:
-            while self._waits:
-                await self._waits.pop()
+            while self._results.waits:
+                await self._results.waits.pop()
         finally:
             self._is_held = False
-
-    def _pass_here(self, tick: Tick) -> Waits:
-        """Pass on a tick that follows the end of the inputs, such as the last checkpoint's."""
-        waits, end = self._send_inputs(tick), max(ports.end for ports in tick.inputs.values())
-        for receiver in self._receivers.values():
-            waits += receiver.send(Message(tick.signal, GivenPorts(receiver.stand_in.outgoing, end)))
-        if barrier := tick.signal.barrier:
-            for task in self._steps.values():
-                task.give(barrier)
-        return waits
-
-    # Taking results.
-
-    def _take_report(self, worker: int, report: Report) -> None:
-        log = self._log
-        for name, notice in report.notices:
-            self._sources[name].meter.notify(notice)
-        for name, status in report.statuses.items():
-            self._steps[name].take_status(worker, status)
-        for name, changes, part in report.changes:
-            task = self._steps[name]
-            task.take_changes(worker, changes, part)
-            self._add_work(changes.seconds if changes else 0.0, is_shared=self._placements[name].place != "one worker")
-            while parts := task.whole_parts():
-                states = (tick.snapshot.steps[name] for tick in log.snapshots if tick.snapshot)
-                state = next(state for state in states if not state.parts)
-                state.parts, state.counts, state.error = parts, task.meter.save(), task.meter.error
-        for name, rows, changes in report.results:
-            self._add_work(changes.seconds if changes else 0.0, is_shared=self._placements[name].place != "one worker")
-            receiver = self._receivers[name]
-            self._waits += receiver.take(worker, (rows, changes), log)
-            for step in self._steps_above[name] if receiver.gathered > log.first else ():
-                self._steps[step].rejects.pass_to(self._steps[step].meter, log[receiver.gathered - 1].end)
-        if (done := min(receiver.gathered for receiver in self._receivers.values())) > self._done:
-            self._cost.add_rows(log.rows_between(self._done, done))
-            self._done, self._losses = done, self._losses * (done < self._replayed_until)
-        while log.snapshots and log.snapshots[0].number < done and self._adopt(log.snapshots[0]):
-            log.trim()
-        self._show_queues()
-        self._wake()
-
-    def _adopt(self, tick: Tick) -> bool:
-        """Go on from a tick's snapshot, if it is whole."""
-        snapshot = tick.snapshot
-        if not snapshot or not all(state.parts for state in snapshot.steps.values()):
-            return False
-        for name, task in self._steps.items():
-            task.adopt(snapshot.steps[name])
-            if tick.signal.barrier:
-                task.give(tick.signal.barrier)
-        for name, output in self._outputs.items():
-            if isinstance(output, UndoingReceiver) and name in snapshot.counts:
-                output.saved_counts = snapshot.counts[name]
-        snapshot.is_whole = True
-        snapshot.on_whole()
-        return True
-
-    def _add_work(self, seconds: float, *, is_shared: bool) -> None:
-        self._cost.add_work(seconds, is_shared=is_shared)
-        self._pool.busy_seconds += seconds
-
-    def _show_queues(self) -> None:
-        """Have the rows that no step's queue has, here or on their way, count for the steps that read the inputs."""
-        statuses, log = {name: task.status for name, task in self._steps.items()}, self._log
-        first = log.end if any(status.queued for status in statuses.values()) else self._done
-        rows = log.rows_between(first, log.end) + self._queue.rows
-        ticks = chain(map(log.__getitem__, range(first, log.end)), self._queue.ticks)
-        since = next((tick.oldest for tick in ticks if tick.rows), None) if rows else None
-        for name, task in self._steps.items():
-            queued, oldest, _ = statuses[name]
-            if any(link.name in self._sources for link in task.node.logical.links):
-                queued, oldest = queued + rows, oldest or since
-            task.meter.queued, task.meter.oldest = queued, oldest if task.node.upstream.live else None
 
     def _wake(self) -> None:
         self._changed.set()

@@ -10,7 +10,7 @@ from typing import Any
 
 from geostreamz.cluster.driver.assignment import Assignment
 from geostreamz.cluster.driver.rejects import RejectOrder
-from geostreamz.cluster.driver.ticks import Tick, TickLog
+from geostreamz.cluster.driver.ticks import PipelineTick, TickLog
 from geostreamz.cluster.messages import MeterChanges, WriterSetup
 from geostreamz.cluster.partitions import Inbox, PackedPorts, gathered, unpacked
 from geostreamz.cluster.placement import shared_key
@@ -28,7 +28,7 @@ SECONDS_TO_TRY_AGAIN = 10.0
 Result = tuple[PackedPorts, MeterChanges | None]
 
 
-class Receiver:
+class ResultReceiver:
     """The receiver of an element's rows. It stands as an input in the driver's graph."""
 
     def __init__(self, dataflow: Dataflow, node: PhysicalNode, ports: Sequence[str]) -> None:
@@ -64,11 +64,11 @@ class Receiver:
         assert self._dataflow.graph is not None
         return self._dataflow.graph.sends[self.stand_in.name](message)
 
-    def _pass_on(self, tick: Tick, ports: GivenPorts, changes: Sequence[MeterChanges]) -> Waits:
+    def _pass_on(self, tick: PipelineTick, ports: GivenPorts, changes: Sequence[MeterChanges]) -> Waits:
         return self.send(Message(tick.signal, ports))
 
 
-class OutputReceiver(Receiver):
+class OutputReceiver(ResultReceiver):
     """The receiver of an output that workers may write. It counts what they wrote, and gives its task the rest."""
 
     def __init__(self, dataflow: Dataflow, node: PhysicalNode) -> None:
@@ -124,7 +124,7 @@ class SenderReceiver(OutputReceiver):
         self._next_try = None
         return self._setup(None)
 
-    def _pass_on(self, tick: Tick, ports: GivenPorts, changes: Sequence[MeterChanges]) -> Waits:
+    def _pass_on(self, tick: PipelineTick, ports: GivenPorts, changes: Sequence[MeterChanges]) -> Waits:
         self._count(changes)
         if ports and self._next_try is None and not (self.is_refused or self._task.meter.error):
             self._next_try, self._tries = (
@@ -163,7 +163,7 @@ class UndoingReceiver(OutputReceiver):
         if self.is_shared:
             self._dataflow.in_thread_of(self._node.name, partial(self._task.share, 0, None))
 
-    def _pass_on(self, tick: Tick, ports: GivenPorts, changes: Sequence[MeterChanges]) -> Waits:
+    def _pass_on(self, tick: PipelineTick, ports: GivenPorts, changes: Sequence[MeterChanges]) -> Waits:
         self._count(changes)
         signal = tick.signal if tick.number >= self._told else Signal(ended=tick.signal.ended)
         self._told = max(self._told, tick.number + 1)

@@ -39,19 +39,19 @@ def sorted_pieces(
     step = max(min(ROWS_OF_A_SPAN // SAMPLED_EVERY, len(times) // workers), 1)
     cuts, before = np.unique(times[step::step]), np.cumsum([0, *(survey.records for survey in surveys)]).tolist()
     parts = [
-        dask.delayed(_Cutter(piece, definition, latest, first, after, cuts), pure=False)()
+        dask.delayed(_SpanCutter(piece, definition, latest, first, after, cuts), pure=False)()
         for piece, first in zip(pieces, before, strict=False)
     ]
     spans = frames.from_delayed(parts, _frame([], []), verify_meta=False).set_index(
         "span", divisions=list(range(len(cuts) + 3)), shuffle_method="p2p"
     )
     futures: list[Any] = client.compute(
-        [dask.delayed(_Sorter(definition), pure=False)(span) for span in spans.to_delayed()]
+        [dask.delayed(_SpanSorter(definition), pure=False)(span) for span in spans.to_delayed()]
     )
     return futures
 
 
-class _Cutter:
+class _SpanCutter:
     """A task that reads a piece, and gives a row with its pickled records for each span. Span 0 has the rejects."""
 
     def __init__(
@@ -83,7 +83,7 @@ class _Cutter:
         return _frame([0, *numbers.tolist()], [rejects, *parts])
 
 
-class _Sorter:
+class _SpanSorter:
     """A task that puts the records of one span in order. Rows with one time keep the order in which they are stored."""
 
     def __init__(self, definition: Definition) -> None:

@@ -26,7 +26,7 @@ class PipelineSnapshot:
 
 
 @dataclass(eq=False)
-class Tick:
+class PipelineTick:
     """A tick of a group of inputs."""
 
     signal: Signal
@@ -52,17 +52,17 @@ class Tick:
         here = [int(batch.received[0]) for ports in self.inputs.values() for batch in ports.values() if len(batch)]
         return min([*here, *(own[0][1].received or 0 for own in self.chunks.values())], default=None)
 
-    def without_rows(self) -> "Tick":
+    def without_rows(self) -> "PipelineTick":
         """Return a tick that can follow it, and brings nothing."""
         inputs = {name: GivenPorts(ports.definitions, ports.end) for name, ports in self.inputs.items()}
-        return Tick(Signal(ended=self.signal.ended), inputs)
+        return PipelineTick(Signal(ended=self.signal.ended), inputs)
 
 
 class TickQueue:
     """The ticks that wait to be sent to the workers."""
 
     def __init__(self) -> None:
-        self.ticks: deque[Tick] = deque()
+        self.ticks: deque[PipelineTick] = deque()
         self.rows = 0
 
     @property
@@ -70,14 +70,14 @@ class TickQueue:
         """Whether they bring nothing but the clock."""
         return not self.rows and all(tick.is_plain and not (tick.snapshot or tick.signal.ended) for tick in self.ticks)
 
-    def put(self, tick: Tick) -> None:
+    def put(self, tick: PipelineTick) -> None:
         """Add a tick. A quiet flow takes no room, however long the wait."""
         self.rows += tick.rows
         if self.ticks and not tick.rows and not tick.snapshot and _can_join(self.ticks[-1], tick):
             tick = _joined([self.ticks.pop(), tick])
         self.ticks.append(tick)
 
-    def take(self, most: int) -> Tick:
+    def take(self, most: int) -> PipelineTick:
         """Remove the oldest rows, about so many, as one tick."""
         taken = [self.ticks.popleft()]
         if (rows := taken[0].rows) > 2 * most and taken[0].is_plain and not taken[0].chunks:
@@ -90,11 +90,11 @@ class TickQueue:
         return tick
 
 
-def _can_join(tick: Tick, following: Tick) -> bool:
+def _can_join(tick: PipelineTick, following: PipelineTick) -> bool:
     return tick.is_plain and not tick.snapshot and following.signal == tick.signal
 
 
-def _joined(ticks: Sequence[Tick]) -> Tick:
+def _joined(ticks: Sequence[PipelineTick]) -> PipelineTick:
     last, inputs, chunks = ticks[-1], {}, {}
     for name, ports in last.inputs.items():
         inputs[name] = joined = GivenPorts(ports.definitions, ports.end)
@@ -102,10 +102,10 @@ def _joined(ticks: Sequence[Tick]) -> Tick:
             joined[port] = Batch.concat([tick.inputs[name][port] for tick in ticks])
         if own := [chunk for tick in ticks for chunk in tick.chunks.get(name, ())]:
             chunks[name] = own
-    return Tick(last.signal, inputs, chunks, last.snapshot)
+    return PipelineTick(last.signal, inputs, chunks, last.snapshot)
 
 
-def _cut(tick: Tick, rows: int) -> tuple[Tick, Tick]:
+def _cut(tick: PipelineTick, rows: int) -> tuple[PipelineTick, PipelineTick]:
     """Return the first so many rows in their one order, and the rest."""
     filled = [(name, port, batch) for name, ports in tick.inputs.items() for port, batch in ports.items() if len(batch)]
     heads = [batch.stamps[CLOCK:, :rows] for *_, batch in filled]
@@ -118,7 +118,7 @@ def _cut(tick: Tick, rows: int) -> tuple[Tick, Tick]:
     for (name, port, batch), count in zip(filled, np.bincount(origins, minlength=len(filled)).tolist(), strict=True):
         before[name][port] = batch.slice(0, count, before[name].end)
         after[name][port] = batch.slice(count, len(batch), batch.end)
-    return Tick(tick.signal, before), Tick(tick.signal, after, snapshot=tick.snapshot)
+    return PipelineTick(tick.signal, before), PipelineTick(tick.signal, after, snapshot=tick.snapshot)
 
 
 class TickLog:
@@ -127,20 +127,20 @@ class TickLog:
     def __init__(self) -> None:
         self.first = 0
         """The number of the oldest."""
-        self.snapshots: deque[Tick] = deque()
+        self.snapshots: deque[PipelineTick] = deque()
         """Those of them that have one."""
         self.rows_here = 0
         """The rows that they hold in this process."""
-        self._ticks: list[Tick] = []
+        self._ticks: list[PipelineTick] = []
         self._rows_before = [0]
 
     def __len__(self) -> int:
         return len(self._ticks)
 
-    def __iter__(self) -> Iterator[Tick]:
+    def __iter__(self) -> Iterator[PipelineTick]:
         return iter(self._ticks)
 
-    def __getitem__(self, number: int) -> Tick:
+    def __getitem__(self, number: int) -> PipelineTick:
         return self._ticks[number - self.first]
 
     @property
@@ -148,7 +148,7 @@ class TickLog:
         """The number that the next will have."""
         return self.first + len(self._ticks)
 
-    def add(self, tick: Tick) -> None:
+    def add(self, tick: PipelineTick) -> None:
         """Number a tick, and keep it."""
         tick.number, self.rows_here = self.end, self.rows_here + tick.rows_here
         self._ticks.append(tick)

@@ -87,7 +87,8 @@ class WorkerOutput(OutputTask, Relay):
             try:
                 self._write_and_count(rows.slice(start, min(start + most_rows, len(rows)), rows.end))
                 start += most_rows
-            except Exception:  # noqa: BLE001 - the driver meets it too, unless it is this worker's fault
+            except Exception as error:  # noqa: BLE001 - the driver meets it too, unless it is this worker's fault
+                self.meter.notify(f"the driver writes for a worker that could not: {describe(error)}")
                 self._passes_on = True
                 self._close_writer()
         rest = rows.slice(min(start, len(rows)), len(rows), rows.end)

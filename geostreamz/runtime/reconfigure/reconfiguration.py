@@ -12,7 +12,7 @@ from geostreamz.runtime.reconfigure.task_builder import RunContext, TaskBuilder
 from geostreamz.runtime.resource_updates import ResourceUpdates
 from geostreamz.runtime.scheduler import SourceScheduler
 from geostreamz.runtime.ticks import Taps
-from geostreamz.runtime.workers import Pipeline
+from geostreamz.runtime.workers import ClusterPipeline
 
 _TICK_SECONDS_ON_A_CLUSTER = 0.025  # each tick costs a message to every worker, and one back
 _BEFORE_ALL_RECORDS = 1  # a stamp
@@ -143,7 +143,9 @@ class Reconfiguration:
         dataflow.queues, graph.taps = graph.queues, taps
         dataflow.schedulers = [self._scheduler(*pair, started_at) for pair in zip(groups, pipelines, strict=True)]
 
-    def _scheduler(self, names: Sequence[str], pipeline: Pipeline | None, started_at: int | None) -> SourceScheduler:
+    def _scheduler(
+        self, names: Sequence[str], pipeline: ClusterPipeline | None, started_at: int | None
+    ) -> SourceScheduler:
         context, dataflow, earlier, folder = self._context, self._dataflow, self._earlier, self._context.backend.folder
         assert dataflow.graph is not None
         resources = ResourceUpdates(context.arrivals, context.backend.versions)

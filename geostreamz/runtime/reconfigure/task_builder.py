@@ -31,7 +31,7 @@ from geostreamz.runtime.tasks.output import OutputSetup, OutputTask
 from geostreamz.runtime.tasks.sender import SenderTask
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Taps
-from geostreamz.runtime.workers import Pipeline
+from geostreamz.runtime.workers import ClusterPipeline
 from geostreamz.storage.log import LogOffset
 from geostreamz.storage.recordings import RecordingHeader
 
@@ -47,7 +47,7 @@ class Workers(Protocol):
     ) -> StoredSource:
         """Return the source of a stored input, which has workers read it if they can."""
 
-    def pipeline(self, context: "RunContext", inputs: Sequence[str], taps: Taps) -> Pipeline | None:
+    def pipeline(self, context: "RunContext", inputs: Sequence[str], taps: Taps) -> ClusterPipeline | None:
         """Return what has workers run the dataflow's present plan for a group of inputs, if they have work in it."""
 
     def remote_reader(self, source: LiveSource) -> Any:

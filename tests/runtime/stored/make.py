@@ -57,9 +57,9 @@ def describe():
     service.save("stored.yaml")
 
 
-def start():
+def start(cluster=None):
     service = gs.Service.load("stored.yaml", state="state")
-    service.start()
+    service.start(cluster=cluster)
     return service
 
 
