@@ -67,4 +67,6 @@ def _install(handler: _LineHandler, level: LogLevel) -> None:
     root, least = logging.getLogger(), logging.getLevelNamesMapping()[level.upper()]
     root.handlers = [*(known for known in root.handlers if not isinstance(known, _LineHandler)), handler]
     root.setLevel(max(least, logging.WARNING))
+    # Dask sets its own level, and warns of what is routine, such as a shuffle.
+    handler.addFilter(lambda record: record.levelno >= logging.ERROR or not record.name.startswith("distributed"))
     logging.getLogger("geostreamz").setLevel(least)

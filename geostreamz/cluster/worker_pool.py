@@ -207,6 +207,8 @@ class WorkerPool:
         self._doubted.difference_update(doubted)
         if lost:
             self._note(before, len(self.workers), f"the worker {lost[0]} was lost.")
+        elif self.changes and len(self.workers) > (noted := self.changes[-1].after):
+            self._note(noted, len(self.workers), f"the worker {self.workers[-1]} has joined.")
 
     def _prepare(self, worker: str) -> Any:
         return self.client.submit(prepare, pure=False, workers=[worker])

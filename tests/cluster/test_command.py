@@ -21,6 +21,7 @@ def test_a_driver_that_is_killed_leaves_no_process_behind(folder):
     with Command("run", "shop.yaml", "--workers", 1) as command:
         command.says(r"\[shop\] started")
         children = psutil.Process(command.process.pid).children(recursive=True)
-        assert any("spawn_main" in " ".join(child.cmdline()) for child in children)
+        assert any(connection.status == "LISTEN" for child in children for connection in child.net_connections())
+        assert "Scheduler" not in command.log
         command.process.kill()
         until(lambda: not any(map(is_alive, children)), 20)

@@ -31,7 +31,7 @@ def test_rows_that_kill_every_worker_end_the_run(client, service, monkeypatch):
     service.start(cluster=client)
     service.push("feed", fix(0))
     until(lambda: service.status == "failed", 60)
-    assert "the service has stopped: it keeps losing workers." in service.notices()[-1]
+    assert "the service has stopped: it keeps losing workers." in " ".join(service.notices())
 
 
 def test_a_worker_that_is_silent_is_left_out_until_it_answers(client, service, monkeypatch, assignments):
@@ -48,6 +48,7 @@ def test_a_worker_that_is_silent_is_left_out_until_it_answers(client, service, m
     finally:
         os.kill(process, signal.SIGCONT)
     until(lambda: len(assignments[-1]) == 3 and pipelines(client) == [1, 1, 1])
+    assert service.scaling()["after"].tolist() == [3, 2, 3]
     assert rows.to_pandas()["speed_mps"].notna().tolist() == [False] * 8 + [True] * 8
 
 

@@ -85,12 +85,15 @@ def test_the_driver_writes_a_history_that_workers_do_not_see(client, folder, mon
 @pytest.mark.server
 @pytest.mark.parametrize("data", ["made up", "real week"])
 @pytest.mark.sweep(2)
-def test_a_driver_that_is_killed_goes_on_with_other_workers(request, folder, data):
+def test_a_driver_that_is_killed_goes_on_with_other_workers(request, folder, monkeypatch, data):
     events = DAYS if data == "made up" else real_week(request.getfixturevalue("real_data"))
     source = as_archive(events, folder / "archive")
+    slowly = f"def there(rows): return time.sleep(len(rows) * 15 / {len(events)}) or rows[[]]"
+    (folder / "pace.py").write_text(f"import time\ndef here(rows): return rows[[]]\n{slowly}")
+    monkeypatch.syspath_prepend(folder)
     for name in ("here", "there"):
-        service = gs.Service(name, batch_rows=len(events) // 1_000)
-        moving = service.input(source, FIX).motion()
+        service = gs.Service(name)
+        moving = service.input(source, FIX).apply(f"pace:{name}", adds={}).motion()
         moving.output(gs.outputs.History(name))
         moving.track_gap("10min").output(gs.outputs.File(f"{name}.csv"))
         service.save(f"{name}.yaml")
@@ -99,7 +102,7 @@ def test_a_driver_that_is_killed_goes_on_with_other_workers(request, folder, dat
     def rows():
         return len(gs.History("there").between()) if (folder / "there/_history.json").exists() else 0
 
-    for workers, share in [(2, 0.2), (1, 0.5)]:
+    for workers, share in [(2, 0.1), (3, 0.4)]:
         with Command("run", "there.yaml", "--state", "state", "--workers", workers):
             until(lambda share=share: time.sleep(0.1) or rows() > share * len(events), 120)
         assert rows() < len(events)

@@ -84,7 +84,7 @@ def test_a_worker_that_is_killed(client, events, ships, kind, assignments):
     def lose_one(service):
         kill(client, service.workers()[0])
 
-    assert "was lost" in run_with_stops(ships(kind), len(events), client, [lose_one])["reason"].iloc[-1]
+    assert "was lost" in run_with_stops(ships(kind), len(events), client, [lose_one])["reason"][1]
     assert len(assignments[1]) == 2
 
 

@@ -125,7 +125,6 @@ class _RemoteMember(GroupMember):
             pickled(source),
         )
         self._cursors: dict[Partition, Cursor] = {}
-        self._is_newly_assigned = False
         self._shares: dict[tuple[Assignment, int], tuple[Sequence[Partition], asyncio.Task[None]]] = {}
 
     async def read(self) -> None:
@@ -151,7 +150,7 @@ class _RemoteMember(GroupMember):
     def _subscribe(self) -> None:
         def given(consumer: Any, partitions: list[Any]) -> None:
             self._cursors |= self._assign(consumer, partitions)
-            self._is_newly_assigned = True
+            self._paused.clear()
 
         def taken(_: Any, partitions: list[Any]) -> None:
             self._revoke(list(self._shares))
@@ -166,8 +165,7 @@ class _RemoteMember(GroupMember):
         message = self._consumer.poll(0)
         if message is not None and message.error() is not None:
             raise self._link.explained(message.error(), message.topic())
-        if message is not None or self._is_newly_assigned:
-            self._is_newly_assigned = False
+        if not self._paused.issuperset(self._consumer.assignment()):
             self._hold_back(True)
 
     def _rebalance(self) -> None:

@@ -205,9 +205,10 @@ def _sections(plan: Capacity) -> Iterator[_Section]:
             "rate": ("events/s", _number),
             "limit": ("limited by", None),
         }
-        most = predict(plan.loads, plan.cores, MOST_WORKERS)
-        ceiling = f"The ceiling is {_number(most.rate)} events a second, set by {most.cause}."
-        yield _Section("Scaling", plan.with_workers(), columns, (ceiling,) * (most.cause != WORKERS_CORES))
+        last = predict(plan.loads, plan.cores, MOST_WORKERS)
+        most = max(predict(plan.loads, plan.cores, 2**power) for power in range(MOST_WORKERS.bit_length()))
+        ceiling = f"The ceiling is {_number(max(most, last).rate)} events a second, set by {last.cause}."
+        yield _Section("Scaling", plan.with_workers(), columns, (ceiling,) * (last.cause != WORKERS_CORES))
     if plan.surge is not None:
         yield _surge(plan, plan.surge)
     if len(plan.advice):
