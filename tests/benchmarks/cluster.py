@@ -3,6 +3,7 @@
 python -m tests.benchmarks.cluster [csv] [parquet] [kafka] [frame] [surge]
 
 It needs Linux, and two cores. The one process, and each of one or two workers, is kept to a core of its own.
+The schedulers run in this process, and count as the driver.
 """
 
 import contextlib
@@ -29,7 +30,7 @@ from tests.connectors.brokers import MockCluster
 WAIT_SECONDS, USUAL_RATE = 0.02, 35  # so one worker is busy 70% of the time
 PARTITIONS = 120  # the mock broker keeps only 5 MB of each
 TRACKS, FILES, ROUNDS = 10_000, 16, 3
-EVENTS = {"csv": 8_000_000, "parquet": 16_000_000, "kafka": 4_000_000, "frame": 8_000_000}
+EVENTS = {"csv": 16_000_000, "parquet": 16_000_000, "kafka": 4_000_000, "frame": 8_000_000}
 CORES = sorted(os.sched_getaffinity(0))[:2]
 
 
@@ -54,11 +55,12 @@ def surge():
     service.flush()
     assert service.stats().loc["out", "in"] == sent
     service.stop()
+    assert service.scaling()["after"].iloc[-1] <= 2
     times, lags, workers = np.array(looks).T
     print(f"Surge: {USUAL_RATE} to {5 * USUAL_RATE} events/s, with {workers.max():.0f} workers at most")
     for limit in (2, 1):
         print(f"  The lag was under {limit} s for good after {times[lags >= limit].max(initial=10) - 10:.1f} s")
-    print(f"  It reached {lags.max():.1f} s. {workers[-1]:.0f} workers were left {times[-1] - 40:.0f} s after the end")
+    print(f"  It reached {lags.max():.1f} s. Two workers or one were left {times[-1] - 40:.0f} s after the end")
     print(service.scaling().to_string())
 
 
@@ -143,36 +145,34 @@ def timed_run(source, table, fences, events, cluster, workers, folder):
 
 
 @contextlib.contextmanager
-def workers_here(count):
-    """Yield the client of workers such as ``--workers`` starts, and their processes."""
-    if not count:
-        keep_to(os.getpid(), CORES[:1])
-        yield None, []
-        keep_to(os.getpid(), CORES)
-        return
-    with local_cluster(count) as cluster, cluster.get_client() as client:
-        processes = list(client.run(os.getpid).values())
-        for number, process in enumerate(processes):
-            keep_to(process, [CORES[number % 2]])
-        yield client, list(map(psutil.Process, processes))
+def idle_clusters():
+    """Yield the client and the processes of each number of workers, as ``--workers`` starts them, but suspended."""
+    with contextlib.ExitStack() as exits:
+        clusters = {0: (None, [])}
+        for count in (1, 2, 8):
+            client = exits.enter_context(exits.enter_context(local_cluster(count)).get_client())
+            clusters[count] = client, list(map(psutil.Process, client.run(os.getpid).values()))
+            for number, process in enumerate(clusters[count][1]):
+                keep_to(process.pid, [CORES[number % 2]])
+                process.suspend()
+                exits.callback(process.resume)
+        yield clusters
 
 
 def scaling(kind, folder):
-    """Print a row of figures: medians of some rounds, and of the ratios within each.
-
-    Before each run, a short one loads the code and indexes the fences.
-    """
-    (first_events, table), events = workload.walks(2_000_000, TRACKS), EVENTS[kind]
+    """Print a row of figures: medians of some rounds after one to warm up, and of the ratios within each."""
+    table, events = workload.walks(TRACKS, TRACKS)[1], EVENTS[kind]
     fences, times, rows = workload.as_geofences(workload.small_fences(10_000, 50, 200)), [], set()
-    with sources(kind, folder) as source:
-        for count in (0, 1, 2, 8) * ROUNDS:
-            with workers_here(count) as (client, workers):
-                timed_run(gs.inputs.Frame(first_events), table, fences, len(first_events), client, workers, folder)
-                spent, written = timed_run(source(), table, fences, events, client, workers, folder)
+    with sources(kind, folder) as source, idle_clusters() as clusters:
+        for client, workers in [*clusters.values()] * (ROUNDS + 1):
+            keep_to(os.getpid(), CORES if workers else CORES[:1])
+            list(map(psutil.Process.resume, workers))
+            spent, written = timed_run(source(), table, fences, events, client, workers, folder)
+            list(map(psutil.Process.suspend, workers))
             times.append(spent)
             rows.add(written)
     assert len(rows) == 1, rows
-    seconds, driver, workers = np.reshape(times, (-1, 4, 3)).transpose(2, 1, 0)
+    seconds, driver, workers = np.reshape(times, (-1, 4, 3))[1:].transpose(2, 1, 0)
     total = driver + workers
     ratios = [seconds[0] / seconds[1], seconds[1] / seconds[2], 100 * driver[2] / total[2], total[3] / total[2]]
     cells = [f"{events / np.median(own):,.0f}" for own in seconds[:3]]

@@ -30,7 +30,8 @@ from geostreamz.runtime.ticks import Ports
 
 _CHUNKS_AHEAD, _ROWS_AHEAD = 40, 2_000_000  # for each worker
 _MOST_SHUFFLED_RECORDS = 20_000_000  # of one piece, which a worker must hold whole
-_LOOK_SECONDS = 0.01
+_FIRST_CHUNKS = 5
+_LOOK_SECONDS, _ROOM_SECONDS = 0.01, 0.03
 
 
 class _ReadChunk(NamedTuple):
@@ -48,7 +49,7 @@ class RemoteStoredSource(StoredSource):
     workers cannot go on, the driver reads the rest as any stored input.
     """
 
-    unread = 0
+    unread = _chunks_taken = 0
     _next: _ReadChunk | None
     _pieces: Sequence[StoredInput]
     _surveys: dict[int, PieceSurvey]
@@ -108,6 +109,7 @@ class RemoteStoredSource(StoredSource):
         self._place = replace(place, refused=before + chunk.refused[-1].position) if chunk.refused else place
         self.seq, self.position = self.seq + len(chunk), max(self._place.position, self._place.refused)
         self.meter.progress = min(self.seq / max(self._before[-1], 1), 1.0)
+        self._chunks_taken += 1
         self._taken.set()
         return ports
 
@@ -168,10 +170,9 @@ class RemoteStoredSource(StoredSource):
             for number in (number for number in numbers if readers[number] == worker):
                 reading = await self._reading_of(assignment, worker, number, start if number == first else 0, 0)
                 while True:
-                    rows = rows_of_a_tick()
-                    while queues[worker].qsize() >= min(_CHUNKS_AHEAD, max(_ROWS_AHEAD // rows, 2)):
-                        await asyncio.sleep(_LOOK_SECONDS)
-                    name, reading = uuid.uuid4().hex, reading._replace(most=rows)
+                    while queues[worker].qsize() >= self._chunks_ahead(rows_of_a_tick()):
+                        await asyncio.sleep(_ROOM_SECONDS)
+                    name, reading = uuid.uuid4().hex, reading._replace(most=rows_of_a_tick())
                     if (chunk := await assignment.call(worker, "read", self.meter.logical.name, name, reading)) is None:
                         break
                     again = partial(
@@ -193,6 +194,10 @@ class RemoteStoredSource(StoredSource):
                     await self._taken.wait()
         self._may_have_ended = True
         self._tell_scheduler()
+
+    def _chunks_ahead(self, rows: int) -> int:
+        """Return how many chunks a worker may read ahead. The first are small, since no row's cost is known yet."""
+        return min(_CHUNKS_AHEAD, max(_ROWS_AHEAD // rows, 2)) if self._chunks_taken > _FIRST_CHUNKS else 1
 
     async def _survey(self, assignment: Assignment) -> dict[int, int]:
         """Learn the order of the records, and where to go on. Return which worker has read each piece."""

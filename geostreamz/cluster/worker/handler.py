@@ -2,10 +2,12 @@
 
 import asyncio
 import ctypes
+import gc
 import logging
 import os
 import platform
 import time
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -94,12 +96,15 @@ def handler_of(dask_worker: Any) -> CallHandler:
     return handler
 
 
+@cache
 def load_code() -> None:
-    """Load what would hold up a worker's first tick."""
+    """Load what would hold up a worker's first tick. The garbage collector need never walk it again."""
     import geostreamz.runtime.graph  # noqa: F401
 
     compiled_lookup()
     holders_of(pa.array(["key"]), 1)
+    gc.collect()
+    gc.freeze()
 
 
 def prepare() -> None:

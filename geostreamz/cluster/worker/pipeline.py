@@ -35,7 +35,6 @@ from geostreamz.contracts.input import StoredInput
 from geostreamz.events.batch import Integers
 from geostreamz.loop_thread import LoopThread, Worker
 from geostreamz.messages import Error, describe
-from geostreamz.runtime import garbage
 from geostreamz.runtime.merging import in_order
 from geostreamz.runtime.sources.remote import RemoteChunk
 from geostreamz.runtime.ticks import Message
@@ -142,9 +141,6 @@ class WorkerPipeline:
             {name: task.meter for name, task in self._steps.items()},
             self._statuses,
         )
-        if any(node.upstream.endless for node in setup.plan.values()):
-            garbage.spare(self)
-            exits.callback(garbage.release, self)
         self._setup = setup._replace(steps={}, versions={})
 
     async def state_of(self, name: str) -> tuple[bytes | None, int]:
