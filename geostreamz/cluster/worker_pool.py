@@ -26,7 +26,7 @@ from geostreamz.extras import needed
 from geostreamz.messages import Error, about, describe
 
 _log = logging.getLogger(__name__)
-_LOOK_SECONDS, _LOOKS_APART = 0.1, 10  # while nothing is awaited, the scheduler is asked at every tenth look
+_LOOK_SECONDS, _LOOKS_APART = 0.2, 5  # while nothing is awaited, the scheduler is asked at every fifth look
 _SECONDS_FOR_NEW_WORKERS, _SECONDS_FOR_ANY_WORKER = 300, 10
 _SECONDS_TO_GROW, _SECONDS_TO_ASK_AGAIN = 3, 30
 SECONDS_TO_CLOSE = 3.0  # a worker or a scheduler that hangs must not keep a run from ending

@@ -14,7 +14,7 @@ from geostreamz.cluster.worker_pool import SECONDS_TO_CLOSE, ClusterGoneError, W
 
 SECONDS_OF_SILENCE = 30.0
 """A worker that has not answered for this long counts as lost."""
-_LOOK_SECONDS = 0.1
+_LOOK_SECONDS = 0.5
 
 
 def first_error(error: BaseException) -> BaseException:

@@ -38,8 +38,8 @@ _KEEPS_LOSING = "it keeps losing workers. See whether an event kills them, and w
 SNAPSHOT_SECONDS, _SNAPSHOT_ROWS, _SNAPSHOT_TICKS = 5.0, 1_000_000, 1_000
 _TICKS_ON_THEIR_WAY, _FULL_TICKS_ON_THEIR_WAY = 8, 4
 _MOST_HELD_ROWS, _MOST_HELD_TICKS = 2_000_000, 200_000  # behind a step that waits out an outage
-_QUIET_SECONDS = 0.3  # between two ticks that bring only the clock
-_LOOK_SECONDS = 0.1
+_QUIET_SECONDS = 0.5  # between two ticks that bring only the clock
+_LOOK_SECONDS = 0.2
 
 
 class ChunkReader(Protocol):

@@ -31,7 +31,7 @@ from geostreamz.runtime.ticks import Ports
 _CHUNKS_AHEAD, _ROWS_AHEAD = 40, 2_000_000  # for each worker
 _MOST_SHUFFLED_RECORDS = 20_000_000  # of one piece, which a worker must hold whole
 _FIRST_CHUNKS = 5
-_LOOK_SECONDS, _ROOM_SECONDS = 0.01, 0.03
+_LOOK_SECONDS = 0.01
 
 
 class _ReadChunk(NamedTuple):
@@ -110,7 +110,7 @@ class RemoteStoredSource(StoredSource):
         self.seq, self.position = self.seq + len(chunk), max(self._place.position, self._place.refused)
         self.meter.progress = min(self.seq / max(self._before[-1], 1), 1.0)
         self._chunks_taken += 1
-        self._taken.set()
+        self._note_taken()
         return ports
 
     async def read_on(self, assignment: Assignment, rows_of_a_tick: Callable[[], int]) -> None:
@@ -154,6 +154,10 @@ class RemoteStoredSource(StoredSource):
             if not self.ended:
                 self.meter.notify(f"the driver reads it, and not the workers, because {reason}")
 
+    def _note_taken(self) -> None:
+        self._taken.set()
+        self._taken = asyncio.Event()
+
     def _tell_scheduler(self) -> None:
         if not self._changed.done():
             self._changed.set_result(None)
@@ -171,7 +175,7 @@ class RemoteStoredSource(StoredSource):
                 reading = await self._reading_of(assignment, worker, number, start if number == first else 0, 0)
                 while True:
                     while queues[worker].qsize() >= self._chunks_ahead(rows_of_a_tick()):
-                        await asyncio.sleep(_ROOM_SECONDS)
+                        await self._taken.wait()
                     name, reading = uuid.uuid4().hex, reading._replace(most=rows_of_a_tick())
                     if (chunk := await assignment.call(worker, "read", self.meter.logical.name, name, reading)) is None:
                         break
@@ -189,9 +193,9 @@ class RemoteStoredSource(StoredSource):
             for number in numbers:
                 while read := await queues[readers[number]].get():
                     self._next = read
-                    self._taken.clear()
                     self._tell_scheduler()
                     await self._taken.wait()
+                self._note_taken()
         self._may_have_ended = True
         self._tell_scheduler()
 

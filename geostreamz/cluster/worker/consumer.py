@@ -16,7 +16,7 @@ from geostreamz.formats.decode.chunks import TypedRecords, interleaved
 from geostreamz.runtime.metrics.meter import KEPT_RECEIVED
 from geostreamz.runtime.sources.remote import RemoteChunk
 
-_WAIT_SECONDS = _MOST_SECONDS = 1.0  # for a first message, and for all those of a backlog
+_WAIT_SECONDS, _MOST_SECONDS = 1.0, 2.0  # for a first message, and for all those of a backlog
 _GATHER_SECONDS = 0.025  # a few messages are not worth one to every worker
 
 
@@ -80,9 +80,9 @@ class WorkerConsumer:
             envelopes = list(map(self._source.envelope, new))
             parts.append(typed(self._decoder, envelopes, self._reader.definition, latest).moved(sum(map(len, parts))))
             runs, moved, count, taken = [*runs, *own_runs], moved | cursors, count + len(new), taken + len(messages)
-            is_behind = len(messages) >= MESSAGES_AT_ONCE and time.monotonic() < deadline
-            messages = self._next_messages(most - taken, 0) if is_behind else []
-        self._cursors |= moved
+            self._cursors |= cursors
+            is_behind = time.monotonic() < deadline and self._lag() >= MESSAGES_AT_ONCE
+            messages = self._next_messages(most - taken, _WAIT_SECONDS) if is_behind else []
         records = parts[0] if len(parts) == 1 else interleaved(parts)
         chunk = replace(self._reader.deal(name, records), seconds=time.thread_time() - cpu) if len(records) else None
         place, position = place_of(link, runs, count, latest), self._offsets.position() if self._offsets else []
