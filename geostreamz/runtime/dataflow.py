@@ -168,6 +168,15 @@ class Dataflow:
                 arrival.first = arrival.last - span
             self._set_paused_at(self._arrivals.stamp())
 
+    def record_start(self) -> None:
+        """Have the start so far not count as silence, for each group of inputs that has heard nothing in it."""
+        with self._arrivals.lock:
+            ended = self._arrivals.stamp()
+            for scheduler in self.schedulers:
+                resumed = {source: source.resumed_at for source in scheduler.live.values() if source.resumed_at}
+                for source, began in resumed.items() if len(resumed) == len(scheduler.live) else ():
+                    source.record_downtime(began + 1, ended)
+
     async def set_speed(self, speed: float | None) -> None:
         """Change the pace of stored inputs."""
         for scheduler in self.schedulers:

@@ -52,7 +52,7 @@ class SourceScheduler:
         self.pipeline: ClusterPipeline | None = None
         """On a cluster: what takes the ticks."""
         self._sends, self._arrivals, self._batch_rows = sends, arrivals, batch_rows
-        self._live = {name: source for name, source in sources.items() if isinstance(source, LiveSource)}
+        self.live = {name: source for name, source in sources.items() if isinstance(source, LiveSource)}
         self._stored = {name: source for name, source in sources.items() if not isinstance(source, LiveSource)}
         self._recorded = {name: source for name, source in sources.items() if isinstance(source, RecordedSource)}
         self._clocks = {name: source.clock for name, source in sources.items()}
@@ -76,21 +76,21 @@ class SourceScheduler:
             async with self._pushing:
                 rest = await self._tick()
             await (self._arrivals.sleep(rest) if rest else asyncio.sleep(0))
-            if 0 < sum(source.meter.queued for source in self._live.values()) < min(self._batch_rows, _MANY_ROWS):
+            if 0 < sum(source.meter.queued for source in self.live.values()) < min(self._batch_rows, _MANY_ROWS):
                 gathering = min((self._live_rows() - before) * _SECONDS_FOR_A_ROW, _MOST_TICK_SECONDS)
                 pause = self._last_tick + max(self.least_tick, steady, gathering) - time.monotonic()
                 steady = min(steady + _LEAST_TICK_SECONDS / 4, _STEADY_TICK_SECONDS) if pause > 0 else 0.0
                 await asyncio.sleep(pause)
 
     def _live_rows(self) -> int:
-        return sum(source.seq for source in self._live.values())
+        return sum(source.seq for source in self.live.values())
 
     async def flush(self) -> None:
         """Push the live records and the updates that have arrived by now, or by the pause."""
         mark, live_mark = self._arrivals.stamp(), self._now()
         async with self._pushing:
             while (self.resources.updates and self.resources.updates[0][0] <= mark) or any(
-                source.has_pending_before(live_mark) for source in self._live.values()
+                source.has_pending_before(live_mark) for source in self.live.values()
             ):
                 moved = await self._push_update() or await self._push_records({}, force=True)
                 await asyncio.sleep(0 if moved else _STORING_SECONDS)
@@ -137,7 +137,7 @@ class SourceScheduler:
             self._signal = replace(self._signal, ended=ended)
             await self._push(self._signal, {})
             return 0.0
-        if reading and not self._live:
+        if reading and not self.live:
             await asyncio.wait(reading, timeout=_HEARTBEAT_SECONDS)
             return 0.0
         if await self._play_recorded_ticks():
@@ -189,8 +189,8 @@ class SourceScheduler:
         return self.paused_at or self._arrivals.stamp()
 
     def _has_live_records(self) -> bool:
-        now = self._now() if self._live else 0
-        return any(source.has_records_before(now) for source in self._live.values())
+        now = self._now() if self.live else 0
+        return any(source.has_records_before(now) for source in self.live.values())
 
     def _take_stored(self) -> tuple[dict[str, Ports], float]:
         active = {
@@ -203,9 +203,9 @@ class SourceScheduler:
         if speed := min((source.meter.speed for source, _ in active.values() if source.meter.speed), default=None):
             clock = min(source.reached for source, _ in active.values())
             allowed = self._pace.allowed(speed, clock, min(int(ready[0]) for ready in clocks))
-        if self._live:  # or its clock would carry the live flow's into the future
+        if self.live:  # or its clock would carry the live flow's into the future
             now = self._now()
-            due = min(source.limit(now, force=False) for source in self._live.values())
+            due = min(source.limit(now, force=False) for source in self.live.values())
             allowed = due if allowed is None else min(allowed, due)
         quotas = [source.quota() for source, _ in active.values()]
         counts, end = cut(clocks, self._batch_rows, allowed, quotas)
@@ -232,7 +232,7 @@ class SourceScheduler:
         if not updates:
             return False
         stamp, update = min(updates[0][0], self._now()), updates[0][1]
-        if any(source.has_pending_before(stamp) for source in self._live.values()):
+        if any(source.has_pending_before(stamp) for source in self.live.values()):
             return False
         updates.popleft()
         await self._push_live(replace(self._signal, update=update), {}, stamp)
@@ -242,14 +242,14 @@ class SourceScheduler:
         """Push the records of stored inputs with the next live ones. Tell whether there were live ones."""
         with self._arrivals.lock:
             now = min(self.resources.updates[0][0], self._now()) if self.resources.updates else self._now()
-        limit = min([now, *(source.limit(now, force=force) for source in self._live.values())])
-        any_live = any(source.has_records_before(limit) for source in self._live.values())
+        limit = min([now, *(source.limit(now, force=force) for source in self.live.values())])
+        any_live = any(source.has_records_before(limit) for source in self.live.values())
         await self._push_live(self._signal, stored, limit)
         return any_live
 
     async def _push_live(self, signal: Signal, stored: Mapping[str, Ports], limit: int) -> None:
         """Push a tick in which the live inputs go on to the stamp `limit`, or with 0 stand still."""
-        taken = {name: source.take(limit, rank=self._ranks[name]) for name, source in self._live.items() if limit}
+        taken = {name: source.take(limit, rank=self._ranks[name]) for name, source in self.live.items() if limit}
         if news := [news for _, news in taken.values() if news]:
             signal = replace(signal, statuses=news)
         await self._push(signal, {**stored, **{name: ports for name, (ports, _) in taken.items()}})
@@ -260,7 +260,7 @@ class SourceScheduler:
 
     def _send(self, signal: Signal, given: Mapping[str, Ports]) -> Waits:
         self._last_tick = time.monotonic()
-        if self._alive and self._live:
+        if self._alive and self.live:
             self._alive(self._arrivals.stamp())
         self._record(signal)
         inputs = {
@@ -275,7 +275,7 @@ class SourceScheduler:
         before, self._clocks = self._clocks, {name: source.clock for name, source in self.sources.items()}
         for name, source in self.sources.items():
             if source.recorder:
-                alike = self._live if name in self._live else self._stored
+                alike = self.live if name in self.live else self._stored
                 at = max((before if signal.statuses else self._clocks)[other] for other in alike)
                 resource = signal.update and self.resources.resource_of(signal.update, name)
                 source.recorder.tick(signal, resource, at=at, end=source.clock)

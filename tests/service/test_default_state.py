@@ -3,12 +3,14 @@
 import socket
 import subprocess
 import sys
+from typing import ClassVar
 
 import pandas as pd
 import pytest
 from aiohttp import web
 
 import geostreamz as gs
+from geostreamz.events.problems import NO_PROBLEMS
 from geostreamz.runtime.sources import arrivals
 from tests.scenes import FIX, OUTSIDE, boxes, fix, stored, until
 from tests.servers import free_port, web_server
@@ -173,6 +175,35 @@ def test_time_while_it_is_stopped_is_no_silence(pier, monkeypatch):
     visits.service.start()
     push(visits, fix(1, OUTSIDE))
     assert memory.to_pandas()["cause"].tolist() == ["moved"]
+
+
+@pytest.mark.parametrize("state", [None, False])
+@pytest.mark.parametrize("slow", ["connect", "open"])
+def test_a_slow_start_is_no_silence(pier, monkeypatch, state, slow):
+    real, delays = arrivals.wall_clock, []
+    monkeypatch.setattr(arrivals, "wall_clock", lambda: real() + sum(delays))
+
+    class Discarding(gs.outputs.Writer):
+        def write(self, batch):
+            return NO_PROBLEMS
+
+    class Slow(gs.outputs.Sender if slow == "connect" else gs.outputs.Output):
+        type: str = "slow"
+        destination: ClassVar = "nowhere"
+
+        def open(self, context):  # a sender opens before the inputs listen, and any other output after
+            delays.append(7_200 * 10**6)
+            return Discarding()
+
+    visits = pier(state=state).geofence(boxes(H=0), expire_after="1h")
+    memory = visits.output(gs.outputs.Memory(last=9))
+    visits.output(Slow())
+    for record in fix(0), fix(1, OUTSIDE):
+        visits.service.start()
+        push(visits, record)
+        visits.service.stop()
+    assert len(delays) == 2
+    assert memory.to_pandas()["cause"].tolist()[-1:] == ["moved"]
 
 
 @pytest.mark.parametrize("state", [None, False])

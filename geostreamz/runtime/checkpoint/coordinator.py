@@ -62,9 +62,9 @@ class CheckpointCoordinator(StateBackend):
         self.saved, folder.saved = folder.saved.get("elements", []), {}
         stamps = [folder.last_alive, *(journal.last_stamp for journal in self.journals)]
         stopped_at = max([*stamps, *(version.metadata["stamp"] for version in self.logged_versions)]) + 1
-        started_at = arrivals.stamp(after=stopped_at)
+        arrivals.stamp(after=stopped_at)
         for journal in self.journals:
-            journal.stopped_at, journal.started_at = stopped_at, started_at
+            journal.stopped_at = stopped_at
         if self.saved:
             waiting = sum(journal.rows for journal in self.journals)
             text = "recovering from its checkpoint, with %s to replay from its journals."

@@ -85,6 +85,8 @@ class Reconfiguration:
                 self._context.notify(notice)
             await self._context.backend.adopt(dataflow, recovery)
         dataflow.resend_deferred(dataflow.tasks.steps)
+        if started_at:
+            dataflow.record_start()
         if not self._earlier:
             dataflow.start()
 

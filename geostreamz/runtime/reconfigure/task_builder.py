@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 from geostreamz.connectors.recording import Recording
@@ -87,12 +88,17 @@ class TaskBuilder:
         source = LiveSource(node, meter, context.arrivals, context.batch_rows, folder, journal)
         if saved and "journal" not in saved:  # it was left in memory
             source.clock, source.seq, (digest, position) = saved["clock"], saved["seq"], saved["position"]
-            source.record_downtime(saved["stopped_at"])
+            source.record_downtime(saved["stopped_at"], self._listening_from)
             source.put_all([], position if digest == position_digest(source.element) else None)
         elif journal and journal.stopped_at:
-            source.record_downtime(journal.stopped_at, journal.started_at)
+            source.record_downtime(journal.stopped_at, self._listening_from)
         source.remote_reader = context.workers and context.workers.remote_reader(source)
         return source
+
+    @cached_property
+    def _listening_from(self) -> int:
+        """The end of the downtime, which is one stamp for all the inputs. The outputs have connected by then."""
+        return self._context.arrivals.stamp()
 
     def sender(self, node: PhysicalNode) -> SenderTask | None:
         """Return a new output to another system, unless an earlier run has finished it."""

@@ -34,8 +34,7 @@ class Journal:
     is_down: bool = False
     last_stamp: int = 0
     stopped_at: int = 0
-    """From when, and until when, its service did not run."""
-    started_at: int = 0
+    """From when its service did not run."""
     copied: dict[str, LogOffset] = field(default_factory=dict)
     """How far it holds each journal that it began to absorb."""
 

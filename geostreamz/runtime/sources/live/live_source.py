@@ -84,6 +84,8 @@ class LiveSource:
         self._is_down = bool(journal and journal.is_down)
         self._blocked_since: int | None = None
         self._is_closing = self._is_closed = False
+        self.resumed_at: int | None = None
+        """The end of its last downtime, if nothing has come since."""
         # What has been read ahead, and how far it has been handed on.
         saved = journal.saved if journal else Journal.unused()
         self._ahead: deque[Arrival] = deque()
@@ -239,6 +241,7 @@ class LiveSource:
             arrival.received = arrival.last = arrival.last or self._arrivals.stamp(after=arrival.first)
             arrival.first, arrival.latest = arrival.first or arrival.last, self._latest(arrival.records, arrival.last)
             self._blocked_since = self._blocked_since and arrival.last  # it was on its way, and must be let through
+            self.resumed_at = arrival.last if arrival.kind == "lost" else None
             if arrival.rows:
                 self._rows_in_memory += arrival.rows
                 self.meter.oldest = self.meter.oldest or arrival.received
