@@ -262,11 +262,15 @@ class SourceContext(Protocol):
         """Say that the source can be reached."""
 
 
+class OtherSourceError(Error):
+    """The error for records that can never be read again, since the input now reads from somewhere else."""
+
+
 class Rereader(Protocol):
     """A reader of records that a live input has received before, and that the other system still keeps."""
 
     def read(self, place: Any, definition: Definition | None) -> TypedRecords:
-        """Return the records at a place, numbered from 1. A `LinkError` says to try again later."""
+        """Return the records at a place, numbered from 1. It is tried again after any but an `OtherSourceError`."""
 
     def close(self) -> None:
         """Let go of the other system."""
@@ -287,7 +291,7 @@ class LiveInput(Input):
 
     def rereader(self) -> Rereader:
         """Return what reads again the records that a cluster's workers have read, and that no journal holds."""
-        raise Error("they were read from another kind of input.")
+        raise OtherSourceError("they were read from another kind of input.")
 
     def sample(self, records: int = 100, timeout: DurationLike = "10s") -> list[Any]:
         """Listen until that many records have come, or the time is up, and return them as dicts.

@@ -260,8 +260,7 @@ class Run:
         context = self._context
         try:
             self.dataflow.close_sources()
-            if self.dataflow.pipelines:
-                await self.dataflow.close_pipelines()
+            await self.dataflow.close_pipelines()
             context.backend.leave(self.dataflow.tasks, context.arrivals.stamp())
             await self.dataflow.close_tasks(abandon=abandon)
             await context.backend.finish()

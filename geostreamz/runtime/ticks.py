@@ -116,6 +116,11 @@ class Signal:
     barrier: CheckpointBarrier | None = None
     resent: Resent | None = None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its tick brings nothing but rows and the clock."""
+        return self == Signal(ended=self.ended)
+
 
 class Message(NamedTuple):
     """The signal and the batches that one element gives for one tick."""

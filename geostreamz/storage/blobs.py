@@ -24,6 +24,11 @@ class Blob:
         self.synced = False
         self.lock = threading.Lock()
 
+    @classmethod
+    def of(cls, data: bytes) -> "Blob":
+        """Return the blob of an entry that is encoded already."""
+        return cls(lambda: data)
+
     def read(self) -> Entry:
         """Read it back, from memory if it was never stored."""
         with self.lock:

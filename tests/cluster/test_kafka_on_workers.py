@@ -138,7 +138,16 @@ def test_a_track_in_several_partitions_has_one_state(client, service, broker, de
 
 
 @pytest.mark.parametrize("then_on_workers", [False, True])
-def test_what_only_the_broker_has_is_read_again_after_a_stop(client, service, broker, folder, then_on_workers):
+def test_what_only_the_broker_has_is_read_again_after_a_stop(
+    client, service, broker, folder, monkeypatch, then_on_workers
+):
+    real, faults = Kafka.rereader, [gs.Error("its certificate file is being renewed.")]
+
+    def fails_once(kafka):
+        if faults:
+            raise faults.pop()
+        return real(kafka)
+
     def build():
         again = gs.Service(service.name, state=folder / "state")
         again.input(source(broker), FIX, name="feed").filter("n >= 0").output(gs.outputs.File("out.jsonl"))
@@ -150,12 +159,14 @@ def test_what_only_the_broker_has_is_read_again_after_a_stop(client, service, br
     until(lambda: committed(broker) == 41)
     first.stop(drain=False)
     assert first.stats().loc["feed", "in"] == 0
+    monkeypatch.setattr(Kafka, "rereader", fails_once)
     (again := build()).start(cluster=client if then_on_workers else None)
     send(broker, *range(40, 44))
     until(lambda: again.stats().loc["feed", "in"] == 45)
     again.stop()
     assert_each_once_and_in_order(lambda: pd.read_json(folder / "out.jsonl", lines=True), 44)
     assert again.rejects()["record"].tolist() == ["{cut"]
+    assert "feed: records wait to be read again: its certificate file is being renewed." in again.notices()
 
 
 def test_several_definitions(client, service, broker):

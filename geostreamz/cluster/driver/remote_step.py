@@ -91,7 +91,7 @@ class RemoteStep(StepTask):
         found = await self.holder.states_of(self.node.name) if self.holder and self.has_state else None
         if found is None:
             return await asyncio.to_thread(self.current, closed_too)
-        states, versions = [state for state, _ in found if state], self._in_force()
+        states, versions = [state for state, _ in found if state], self.versions_in_force
         operator = await asyncio.to_thread(self._merged, states, versions)
         return self._current_of(operator, max(clock for _, clock in found), closed_too)
 
@@ -103,7 +103,7 @@ class RemoteStep(StepTask):
 
     def new_state(self) -> StepState:
         """Begin its state after the tick that is being sent."""
-        return StepState(self._in_force(), self._met, {name: held.save() for name, held in self.versions.items()})
+        return StepState(self.versions_in_force, self._met, {name: held.save() for name, held in self.versions.items()})
 
     def begin_assignment(self, count: int, *, replays: bool) -> None:
         """Go back to the last snapshot, for so many workers."""
@@ -185,7 +185,7 @@ class RemoteStep(StepTask):
         if saved is None:
             barrier.give(self.meter, **self.save())
             return
-        states = [Blob(partial(bytes, state)) for state in saved.states if self.has_state]
+        states = [Blob.of(state) for state in saved.states if self.has_state]
         state, more = next(iter(states), None), states[1:]
         deferred = {**self.deferred.counts_before, "deferred": self.deferred.pages()} if self.deferred else {}
         barrier.counts[self.node.name] = saved.counts
@@ -208,12 +208,9 @@ class RemoteStep(StepTask):
             **(self._before_failure or state.counts),
             "counts": dict(Counter(state.counts["counts"]) - self._deferred_counts),
         }
-        pages = [Blob(partial(bytes, page)) for part in state.parts for page in part.deferred]
+        pages = [Blob.of(page) for part in state.parts for page in part.deferred]
         self.deferred = DeferredRows(counts, [*(before.pages() if before else ()), *pages])
         self.deferred.rows = (before.rows if before else 0) + sum(part.deferred_rows for part in state.parts)
-
-    def _in_force(self) -> dict[str, Any]:
-        return {name: held.in_force.value for name, held in self.versions.items()}
 
     def _last_good_state(self) -> Blob | None:
         saved = self.saved if self.broken and self._keeps_good_state else None
@@ -225,7 +222,7 @@ class RemoteStep(StepTask):
     def _merged(self, states: Sequence[bytes], versions: Mapping[str, Any]) -> Operator:
         operator = self.node.bind(versions)
         for state in states:
-            operator.restore(Blob(partial(bytes, state)).read().tables)
+            operator.restore(Blob.of(state).read().tables)
         return operator
 
 

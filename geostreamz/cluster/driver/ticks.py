@@ -42,11 +42,6 @@ class PipelineTick:
         self.rows = self.rows_here + sum(chunk.rows for own in self.chunks.values() for chunk, _ in own)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it brings nothing but rows and the clock."""
-        return self.signal == Signal(ended=self.signal.ended)
-
-    @property
     def oldest(self) -> int | None:
         """When its first row was received."""
         here = [int(batch.received[0]) for ports in self.inputs.values() for batch in ports.values() if len(batch)]
@@ -68,7 +63,9 @@ class TickQueue:
     @property
     def is_quiet(self) -> bool:
         """Whether they bring nothing but the clock."""
-        return not self.rows and all(tick.is_plain and not (tick.snapshot or tick.signal.ended) for tick in self.ticks)
+        return not self.rows and all(
+            tick.signal.is_plain and not (tick.snapshot or tick.signal.ended) for tick in self.ticks
+        )
 
     def put(self, tick: PipelineTick) -> None:
         """Add a tick. A quiet flow takes no room, however long the wait."""
@@ -80,7 +77,7 @@ class TickQueue:
     def take(self, most: int) -> PipelineTick:
         """Remove the oldest rows, about so many, as one tick."""
         taken = [self.ticks.popleft()]
-        if (rows := taken[0].rows) > 2 * most and taken[0].is_plain and not taken[0].chunks:
+        if (rows := taken[0].rows) > 2 * most and taken[0].signal.is_plain and not taken[0].chunks:
             taken[0], rest = _cut(taken[0], most)
             self.ticks.appendleft(rest)
         while self.ticks and _can_join(taken[-1], self.ticks[0]) and (rows := rows + self.ticks[0].rows) <= most:
@@ -91,7 +88,7 @@ class TickQueue:
 
 
 def _can_join(tick: PipelineTick, following: PipelineTick) -> bool:
-    return tick.is_plain and not tick.snapshot and following.signal == tick.signal
+    return tick.signal.is_plain and not tick.snapshot and following.signal == tick.signal
 
 
 def _joined(ticks: Sequence[PipelineTick]) -> PipelineTick:

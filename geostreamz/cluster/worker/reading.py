@@ -12,8 +12,8 @@ import pyarrow as pa
 from geostreamz.cluster.messages import PieceReading, PieceSurvey, Reading, Rereading
 from geostreamz.cluster.partitions import dealt_to, read_rows, rows_of_each
 from geostreamz.cluster.worker.exchanges import Peers
-from geostreamz.contracts.input import Rereader, StoredInput
-from geostreamz.contracts.link_errors import LinkError, backoff
+from geostreamz.contracts.input import StoredInput
+from geostreamz.contracts.link_errors import LinkError
 from geostreamz.events.batch import NO_TIME, Integers, as_microseconds
 from geostreamz.events.columns import taken
 from geostreamz.events.definition import Definition
@@ -22,6 +22,7 @@ from geostreamz.formats.decode.chunks import TypedRecords, interleaved
 from geostreamz.messages import Error
 from geostreamz.runtime.sources.remote import RemoteChunk
 from geostreamz.runtime.sources.replay import is_worth_spooling
+from geostreamz.runtime.sources.rereading import RetryingRereader
 from geostreamz.runtime.sources.stamping import row_places
 
 SAMPLED_EVERY = 1_000
@@ -41,7 +42,7 @@ class InputReader:
         self._name, self._key, self._peers = name, key, peers
         self._spools: dict[int, tuple[spool.Spool, int]] = {}
         self._scans: dict[tuple[int, int], tuple[Iterator[TypedRecords], TypedRecords | None]] = {}
-        self._rereader: Rereader | None = None
+        self._rereader = RetryingRereader(self._wait)
 
     def survey(self, number: int, piece: StoredInput, latest: int) -> PieceSurvey:
         """Read the times of a piece. Its rows are kept on the disk for `read`, if that pays and there is room."""
@@ -67,7 +68,7 @@ class InputReader:
         began = time.perf_counter()
         records: TypedRecords | None
         if isinstance(reading, Rereading):
-            records = self._reread(reading)
+            records = self._rereader.read(pickle.loads(reading.element), reading.place, self.definition)
         else:
             records = self._next_of_piece(reading) if isinstance(reading, PieceReading) else reading
         if records is None:
@@ -100,19 +101,12 @@ class InputReader:
         self._scans.clear()
         for kept, _ in self._spools.values():
             kept.close()
-        if self._rereader:
-            self._rereader.close()
+        self._rereader.close()
 
-    def _reread(self, reading: Rereading) -> TypedRecords | None:
+    def _wait(self, error: Exception, seconds: float) -> None:
         """Wait out an outage of the other system, until the pipeline closes."""
-        failures = 0
-        while True:
-            try:
-                self._rereader = self._rereader or pickle.loads(reading.element).rereader()
-                return self._rereader.read(reading.place, self.definition)
-            except LinkError as error:
-                if not error.passing or self.given_up.wait(backoff(failures := failures + 1)):
-                    raise
+        if not (isinstance(error, LinkError) and error.passing) or self.given_up.wait(seconds):
+            raise error
 
     def _next_of_piece(self, reading: PieceReading) -> TypedRecords | None:
         """A scan is kept open where it has stopped, since the next request mostly goes on from there."""

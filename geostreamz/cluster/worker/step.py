@@ -4,7 +4,6 @@ import pickle
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from geostreamz.cluster.messages import StepPart, StepSetup
@@ -35,7 +34,7 @@ class WorkerStep(StepTask):
             super().__init__(
                 replace(node, operator=operator, resources=resources, versions=versions), WorkerMeter(node)
             )
-            state = Blob(partial(bytes, setup.state)).read().tables if setup.state else None
+            state = Blob.of(setup.state).read().tables if setup.state else None
             if state is not None:
                 self.resume(state, setup.clock, {name: versions[name] for name in setup.met})
         except Exception as error:  # noqa: BLE001 - such as a function that this worker cannot import

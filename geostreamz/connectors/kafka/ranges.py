@@ -12,11 +12,11 @@ import numpy as np
 from geostreamz.connectors.base.envelopes import EnvelopeDecoder, MessageEnvelope
 from geostreamz.connectors.kafka.client import SECONDS_TO_ANSWER, KafkaLink
 from geostreamz.connectors.kafka.offsets import Partition
+from geostreamz.contracts.input import OtherSourceError
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.live_records import parse_arrivals
-from geostreamz.messages import Error
 
 MESSAGES_AT_ONCE = 10_000
 _MOST_KEPT = 50_000  # of each partition
@@ -62,7 +62,7 @@ class RangeReader:
         if link.cluster_id is None:
             link.partitions(place["ranges"][0][0])
         if link.cluster_id != place["cluster"]:
-            raise Error("they were read from another Kafka cluster.")
+            raise OtherSourceError("they were read from another Kafka cluster.")
         try:
             messages = [
                 message

@@ -1,7 +1,6 @@
 """Rows that a task could not handle through no fault of theirs, kept for a second try."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import Any
 
 from geostreamz.events.batch import Batch
@@ -42,7 +41,7 @@ class DeferredRows:
         """Return all the rows, as a checkpoint holds them."""
         if self._newest:
             data = encode_batches({"rows": Batch.concat(self._newest)}, compress=True, port=self._port)
-            self._pages.append(Blob(partial(bytes, data)))
+            self._pages.append(Blob.of(data))
             self._newest, self._rows_in_pages, self._bytes = [], self.rows, self._bytes + len(data)
         return self._pages
 

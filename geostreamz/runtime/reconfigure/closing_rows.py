@@ -32,7 +32,7 @@ def closing_rows(tasks: Tasks, output: str, steps: Collection[str]) -> Iterator[
             return
         task = tasks.steps[name]
         if name in steps or (not task.operator.key and any(map(len, ports.values()))):
-            versions = {resource: held.in_force.value for resource, held in task.versions.items()}
+            versions = task.versions_in_force
             copy = StepTask.restored(
                 node, versions, as_blob(task.snapshot()).read().tables if name in steps else {}, task.clock
             )

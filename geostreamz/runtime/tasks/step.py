@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -121,6 +120,11 @@ class StepTask:
     def has_state(self) -> bool:
         """Whether an edit has anything to carry over or to reset."""
         return bool(self.operator.key) and not self.finished and not self.broken
+
+    @property
+    def versions_in_force(self) -> dict[str, Any]:
+        """The version of each resource that its rows now meet."""
+        return {name: held.in_force.value for name, held in self.versions.items()}
 
     def current(self, closed_too: bool = False) -> Batch:
         """Return what the step holds open, and perhaps what has closed lately. Call it between two ticks."""
@@ -274,12 +278,9 @@ class StepTask:
 
     def _good_state(self, clock: int) -> GoodState:
         if self._good is None or self._good.room < 0:
-            snapshot, versions = (
-                self.operator.snapshot(),
-                {name: held.in_force.value for name, held in self.versions.items()},
-            )
+            snapshot = self.operator.snapshot()
             room = max(LEAST_LOGGED_ROWS, *(table.num_rows for table in snapshot.values()), 0)
-            self._good = GoodState(as_blob(snapshot), versions, clock, room)
+            self._good = GoodState(as_blob(snapshot), self.versions_in_force, clock, room)
         return self._good
 
     def account(self, message: Message, ports: Ports, counts: Mapping[str, int], seconds: float) -> Ports:
@@ -413,7 +414,7 @@ class StepTask:
 
 def as_blob(snapshot: Snapshot) -> Blob:
     """Return a snapshot that is encoded at once, since it may share memory with the state."""
-    return Blob(partial(bytes, encode({}, snapshot)))
+    return Blob.of(encode({}, snapshot))
 
 
 def _visible(ports: Ports) -> Ports:

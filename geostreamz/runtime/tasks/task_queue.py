@@ -16,7 +16,7 @@ from geostreamz.runtime.queues.spill_queue import QUEUE_ROWS, SpillQueue, Waits,
 from geostreamz.runtime.tasks.output import OutputTask
 from geostreamz.runtime.tasks.sender import SenderTask
 from geostreamz.runtime.tasks.step import StepTask
-from geostreamz.runtime.ticks import Message, Ports, Signal
+from geostreamz.runtime.ticks import Message, Ports
 from geostreamz.storage.blobs import BlobStore
 
 Task = StepTask | OutputTask
@@ -142,7 +142,7 @@ def _apart(taken: list[Message], following: Message) -> bool:
     A tick's end will not do for that: an input with a rate ends each at the clock of the row that it holds back.
     """
     (after,) = following.ports.values()
-    if not taken[-1].signal == Signal(ended=taken[-1].signal.ended) == following.signal:
+    if not (following.signal.is_plain and following.signal == taken[-1].signal):
         return False
     newest = (batch.clock[-1] for message in reversed(taken) for batch in message.ports.values() if len(batch))
     return not len(after) or all(after.clock[0] > clock for clock in islice(newest, 1))

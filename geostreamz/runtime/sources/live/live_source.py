@@ -32,7 +32,7 @@ from geostreamz.runtime.queues.spill_queue import QUEUE_ROWS
 from geostreamz.runtime.sources.arrivals import Arrival, ArrivalClock, RemoteRecords, type_arrivals
 from geostreamz.runtime.sources.live.journal_writer import JournalOptions, JournalWriter
 from geostreamz.runtime.sources.live.journals import Journal
-from geostreamz.runtime.sources.live.remote_arrivals import RemoteArrivals
+from geostreamz.runtime.sources.live.remote_arrivals import RemoteArrivals, is_remote
 from geostreamz.runtime.sources.recorder import Recorder
 from geostreamz.runtime.sources.stamping import no_records, stamps_of, to_batches
 from geostreamz.runtime.ticks import CheckpointBarrier, Ports
@@ -252,7 +252,7 @@ class LiveSource:
     def _remember(self, arrivals: Sequence[Arrival]) -> None:
         """Keep the newest records as they came, for previews. Only the thread that types them calls this."""
         for arrival in (arrival for arrival in arrivals[-_ENOUGH_TO_INFER:] if arrival.rows):
-            for records in arrival.records.sample if _is_remote(arrival) else [arrival.records]:
+            for records in arrival.records.sample if is_remote(arrival) else [arrival.records]:
                 self.meter.remember(records)
 
     # What the journal's thread calls. `JournaledSource` describes it.
@@ -328,8 +328,10 @@ class LiveSource:
         ahead, room = self._read_ahead(), self._batch_rows
         if not self._writer and not self.infer(ahead, force=force):
             now = min(now, next(arrival.first for arrival in ahead if arrival.rows) - 1)
-        if any(map(_is_remote, ahead)):
-            now = min(now, self._limit_of_remote(ahead))
+        if (self._writer or self.remote_reader) and any(map(is_remote, ahead)):
+            is_dealt = bool(self.remote_reader and self.remote_reader.is_dealt)
+            if held := self.remote_arrivals.first_held(ahead, self.element, self.definition, is_dealt=is_dealt):
+                now = min(now, held.first - 1)
         elif not self._rows_stored:
             self.remote_arrivals.release()
         for arrival in ahead:
@@ -340,22 +342,6 @@ class LiveSource:
                 return min(now, arrival.first - 1)
             room -= arrival.rows
         return now
-
-    def _limit_of_remote(self, ahead: Sequence[Arrival]) -> int:
-        """Return the stamp up to which all rows are here, or else all are on the workers."""
-        filled, is_dealt = (
-            [arrival for arrival in ahead if arrival.rows],
-            bool(self.remote_reader and self.remote_reader.is_dealt),
-        )
-        is_ready = partial(
-            self.remote_arrivals.is_ready, element=self.element, definition=self.definition, is_dealt=is_dealt
-        )
-        stops = [
-            arrival.first - 1
-            for arrival in filled
-            if (_is_remote(arrival) and not is_ready(arrival)) or _is_remote(arrival) != _is_remote(filled[0])
-        ]
-        return min(stops, default=_ANY_TIME)
 
     def take(self, cut: int, *, rank: int) -> tuple[Ports, InputStatus | None]:
         """Hand on what arrived up to the stamp `cut`. Also return what steps have yet to hear of its health."""
@@ -373,7 +359,7 @@ class LiveSource:
             self.meter.oldest = waiting[0].received or waiting[0].first if waiting else None
         if not taken:
             return no_records(definition, self.clock), status
-        if _is_remote(taken[0]):
+        if is_remote(taken[0]):
             self._remember(() if self._writer else taken)
             self.seq, seq = self.seq + rows, self.seq
             return self.remote_arrivals.take(taken, definition, rank, seq, self.clock), status
@@ -444,10 +430,6 @@ class LiveSource:
             self._ahead.popleft()
         self.clock, self._reached = max(self.clock, NO_TIME if self._down_since else cut), max(self._reached, cut)
         return taken, status
-
-
-def _is_remote(arrival: Arrival) -> bool:
-    return type(arrival.records) is RemoteRecords
 
 
 def _record_tables(stored: Sequence[Arrival], definition: Definition) -> list[pa.RecordBatch]:
