@@ -8,12 +8,12 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
-from itertools import count
+from itertools import count, cycle
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
@@ -134,14 +134,18 @@ class WorkerPool:
         work = call(partial(self._send, worker), worker, pipeline, method, *arguments)
         return asyncio.run_coroutine_threadsafe(work, self.client.loop.asyncio_loop)
 
-    def run_on_any(self, workers: Sequence[str], function: Callable[[], Any]) -> Any:
-        """Return the result of a function that one of some workers calls. If none can, this process does."""
+    def map_on(self, workers: Sequence[str], function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """Return a function's result for each item, from some workers. If they cannot, this process calls it."""
+        items, results = list(items), list[Any]()
         with contextlib.suppress(Exception):  # an error of the function's own comes again here
-            future = self.client.submit(function, pure=False, workers=list(workers))
-            while set(workers).issubset(self.usable()) and not self._closed.is_set():
+            futures = [
+                self.client.submit(function, item, pure=False, workers=[worker])
+                for item, worker in zip(items, cycle(workers))
+            ]
+            while len(results) < len(items) and set(workers).issubset(self.usable()) and not self._closed.is_set():
                 with contextlib.suppress(TimeoutError):
-                    return future.result(_LOOK_SECONDS * _LOOKS_APART)
-        return function()
+                    results.append(futures[len(results)].result(_LOOK_SECONDS * _LOOKS_APART))
+        return [*results, *map(function, items[len(results) :])]
 
     def close(self) -> None:
         """Let go of the cluster, or shut down our own."""
@@ -282,10 +286,14 @@ def _version_mismatches(client: Any) -> dict[str, str | None]:
     }
 
 
+@cache
+def _our_versions() -> dict[str, str]:
+    return {"Python": "{}.{}".format(*sys.version_info), **{name: version(name) for name in _PACKAGES}}
+
+
 def _version_mismatch(found: Mapping[str, Any]) -> str | None:
-    ours = {"Python": "{}.{}".format(*sys.version_info), **{name: version(name) for name in _PACKAGES}}
     theirs = {"Python": ".".join(found["host"]["python"].split(".")[:2]), **found["packages"]}
-    for name, wanted in ours.items():
+    for name, wanted in _our_versions().items():
         if theirs.get(name) != wanted:
             has = f"{name} {theirs[name]}" if theirs.get(name) else f"no {name}"
             return f"has {has}, and this process has {name} {wanted}. Install the same everywhere."

@@ -1,7 +1,7 @@
 """The contract of an output."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -74,8 +74,8 @@ class WriterContext:
     """On a worker of a cluster: what `Writer.share` gave, and this writer's number among those that share."""
 
 
-Helper = Callable[[Callable[[], Any]], Any]
-"""What calls a function, on a worker if it can, and returns its result."""
+Helper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+"""What does as `map`, on workers if it can."""
 
 
 class Writer(ABC):

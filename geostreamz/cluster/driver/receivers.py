@@ -154,7 +154,7 @@ class UndoingReceiver(OutputReceiver):
             task.meter.restore(self.saved_counts)
         # Rows that the driver has written since the snapshot could not be undone with the workers'.
         wanted = 0 if self.is_refused or task.meter.error or self._passed > log.first else len(assignment)
-        helper = partial(assignment.pool.run_on_any, assignment.workers) if wanted else None
+        helper = partial(assignment.pool.map_on, assignment.workers) if wanted else None
         share = await self._dataflow.in_thread_of(self._node.name, partial(task.share, wanted, undo, helper))
         self.is_shared, self.saved_counts = bool(wanted and share), task.meter.save()
         return self._setup(share)

@@ -63,6 +63,11 @@ class Part:
     def __len__(self) -> int:
         return int(self.file.metadata.num_rows)
 
+    @property
+    def number(self) -> int:
+        """Its place among the parts of its day, or 0 for a summary."""
+        return int(self.path.stem) if _PART_NAME.fullmatch(self.path.name) else 0
+
     def read(self, definition: Definition, names: Sequence[str] | None = None) -> pa.RecordBatch:
         """Return its rows under the history's definition, or only some fields."""
         held, names = list(definition.fields)[: self.fields], list(names or definition.fields)

@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.connectors.history.folder import SPANS, HistoryFolder, Part, opened
+from geostreamz.contracts.output import Helper
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, Integers, as_microseconds
 from geostreamz.events.convert.dates import DAY
 from geostreamz.events.keys import KeyIndex, as_key
@@ -59,6 +61,22 @@ def newest_rows(folder: HistoryFolder, start: int, end: int) -> pa.RecordBatch:
         if day < unseen_before:
             newest.look_at(folder.parts(day, backwards=True), start, end)
             unseen_before = day
+    return newest.rows()[0]
+
+
+def newest_of_day(folder: HistoryFolder, day: int, writers: int, helper: Helper) -> pa.RecordBatch:
+    """Do as `newest_rows` for a day, with a call for each of the writers that have taken turns to number its parts."""
+    found = list(helper(partial(_newest_of_writer, folder, day, writers), range(writers)))
+    rows, numbers = pa.concat_batches([rows for rows, _ in found]), np.concatenate([own for _, own in found])
+    order = np.lexsort((numbers, as_microseconds(rows[str(folder.definition.time)])))
+    slots = KeyIndex().add(as_key(rows[str(folder.definition.track_id)]))
+    return rows.take(order[::-1][np.sort(np.unique(slots[order[::-1]], return_index=True)[1])][::-1])
+
+
+def _newest_of_writer(folder: HistoryFolder, day: int, writers: int, place: int) -> tuple[pa.RecordBatch, Integers]:
+    newest = _Newest(folder)
+    own = (part for part in folder.parts(day, backwards=True) if part.number % writers == place)
+    newest.look_at(own, day * DAY, (day + 1) * DAY)
     return newest.rows()
 
 
@@ -68,7 +86,7 @@ class _Newest:
     def __init__(self, folder: HistoryFolder) -> None:
         self._definition, self._index = folder.definition, KeyIndex()
         self._times: Integers = np.empty(0, np.int64)
-        self._found: list[tuple[Integers, pa.RecordBatch]] = []
+        self._found: list[tuple[Integers, pa.RecordBatch, int]] = []
 
     def look_at(self, parts: Iterable[Part], start: int, end: int) -> None:
         definition, track, time = self._definition, str(self._definition.track_id), str(self._definition.time)
@@ -85,11 +103,15 @@ class _Newest:
             rows, last = rows[times[rows] == self._times[slots[codes[rows]]]], np.full(len(slots), -1)
             np.maximum.at(last, codes[rows], rows)
             if len(rows := np.sort(last[last >= 0])):
-                self._found.append((slots[codes[rows]], part.read(definition).take(rows)))
+                self._found.append((slots[codes[rows]], part.read(definition).take(rows), part.number))
 
-    def rows(self) -> pa.RecordBatch:
-        slots = np.concatenate([np.empty(0, np.int64), *(slots for slots, _ in reversed(self._found))])
-        rows = pa.concat_batches([self._definition.no_rows, *(rows for _, rows in reversed(self._found))])
+    def rows(self) -> tuple[pa.RecordBatch, Integers]:
+        """Return them in time order, and the number of the part of each."""
+        slots, batches, numbers = zip(
+            (np.empty(0, np.int64), self._definition.no_rows, 0), *reversed(self._found), strict=True
+        )
+        rows = pa.concat_batches(batches)
         times = as_microseconds(rows[str(self._definition.time)])
-        kept = np.flatnonzero(times == self._times[slots])
-        return rows.take(kept[np.argsort(times[kept], kind="stable")])
+        kept = np.flatnonzero(times == self._times[np.concatenate(slots)])
+        kept = kept[np.argsort(times[kept], kind="stable")]
+        return rows.take(kept), np.repeat(numbers, list(map(len, batches)))[kept]

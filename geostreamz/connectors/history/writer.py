@@ -1,7 +1,6 @@
 """Writes a history: alone, or beside the workers of a cluster."""
 
 import contextlib
-import operator
 import shutil
 import uuid
 from collections.abc import Container
@@ -15,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.connectors.history.folder import DRAFT, FULL_ROWS, REMOVED, SPANS, HistoryFolder, Write, opened
-from geostreamz.connectors.history.reading import newest_rows
+from geostreamz.connectors.history.reading import newest_of_day, newest_rows
 from geostreamz.contracts.output import Helper, Writer, WriterContext
 from geostreamz.events.batch import NO_TIME, Batch, as_dates, as_microseconds
 from geostreamz.events.convert.dates import DAY
@@ -160,7 +159,8 @@ class HistoryWriter(_PartWriter):
     def __init__(self, path: Path, context: WriterContext, keep_for: int | None) -> None:
         super().__init__(HistoryFolder(path), context, context.resume or (uuid.uuid4().hex, 0))
         self._keep_for, self._newest_time, self._first_day_kept, self._clock = keep_for, NO_TIME, NO_TIME, NO_TIME
-        self._helper: Helper = operator.call
+        self._helper: Helper = map
+        self._writers = 1  # when it last shared
         self._define(stored_definition(context.definition))
         self._shut_out_workers()
         if context.resume:
@@ -187,7 +187,7 @@ class HistoryWriter(_PartWriter):
             self._tidy(but=())
 
     def share(self, count: int, undo: int | None, helper: Helper | None = None) -> Any:
-        self._helper = helper or self._helper
+        self._helper, self._writers = helper or self._helper, count + 1 if count else self._writers
         self._shut_out_workers()
         if self._turn:
             self._look_at_shared_days()
@@ -251,14 +251,16 @@ class HistoryWriter(_PartWriter):
                 if not (path := folder.summary_of(first, span)).exists():
                     before = self._shared_parts(first, span)
                     with contextlib.suppress(Error):  # a query tells of a damaged part
-                        if len(
-                            rows := self._helper(
-                                partial(newest_rows, HistoryFolder(folder.path), first * DAY, (first + span) * DAY)
-                            )
-                        ):
+                        if len(rows := self._newest_of(first, span)):
                             folder.write(path, rows, [])
                     if self._shared_parts(first, span) != before:
                         path.unlink(missing_ok=True)
+
+    def _newest_of(self, first: int, span: int) -> pa.RecordBatch:
+        folder = HistoryFolder(self._folder.path)
+        if span == 1:
+            return newest_of_day(folder, first, self._writers, self._helper)
+        return next(iter(self._helper(partial(newest_rows, folder, first * DAY), [(first + span) * DAY])))
 
     def _shared_parts(self, first: int, span: int) -> list[tuple[Path, int]]:
         """Return what differs once a worker has written to some days."""
