@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector from pausing the services that run without end.
+"""Keeps Python's garbage collector from pausing the services that run without end, and a cluster's driver.
 
 A full collection walks every object of the process, which takes 0.1 s or more once the libraries are loaded. So while
 such a service runs, the objects that were there before it, or that have outlived a slow collection, are passed over.

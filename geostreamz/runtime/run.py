@@ -119,7 +119,7 @@ class Run:
             self.call(self._edit, plan, taps, restart_ended, state or self.state)
         else:
             self.call(self._start, plan, taps)
-        if any(node.upstream.endless for node in plan.values()):
+        if self._context.workers or any(node.upstream.endless for node in plan.values()):
             garbage.spare(self)
             if self.is_over:
                 garbage.release(self)

@@ -25,6 +25,7 @@ from geostreamz.connectors.base.connector import Reception
 from geostreamz.connectors.kafka.client import KafkaLink
 from geostreamz.connectors.kafka.input import GroupMember, Kafka
 from geostreamz.connectors.kafka.offsets import Cursor, Partition
+from geostreamz.connectors.kafka.ranges import MESSAGES_AT_ONCE
 from geostreamz.contracts.durations import microseconds
 from geostreamz.events.batch import wall_clock
 from geostreamz.events.combined import CombinedDefinition
@@ -60,6 +61,11 @@ class RemoteReader:
     def unread(self) -> int:
         """The messages that wait in the partitions that workers read."""
         return sum(self.lags.copy().values())
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether more messages wait than are fetched at once."""
+        return self.unread >= MESSAGES_AT_ONCE
 
     @property
     def can_read(self) -> bool:

@@ -1,9 +1,9 @@
 """How large a pipeline's ticks should be, going by what its rows have cost."""
 
 # Of each worker's time. Rows that wait at the driver can go to new workers, and those that were sent cannot.
-_TICK_SECONDS, _TICK_SECONDS_THAT_WAIT = 0.4, 0.15
+_TICK_SECONDS, _TICK_SECONDS_THAT_WAIT = 1.0, 0.15
 _FIRST_ROWS, _FIRST_ROWS_THAT_WAIT = 5_000, 4
-_BATCHES = 4  # for each worker. A tick costs the driver a call to each, and one back.
+_BATCHES = 5  # for each worker. A tick costs the driver a call to each, and one back.
 _MEMORY = 0.7
 
 

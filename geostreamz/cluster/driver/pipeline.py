@@ -36,9 +36,10 @@ MOST_LOSSES = 5
 _LOSSES_LIKE_ONE = 10
 _KEEPS_LOSING = "it keeps losing workers. See whether an event kills them, and whether they can reach each other."
 SNAPSHOT_SECONDS, _SNAPSHOT_ROWS, _SNAPSHOT_TICKS = 5.0, 1_000_000, 1_000
-_TICKS_ON_THEIR_WAY, _FULL_TICKS_ON_THEIR_WAY = 8, 4
+_TICKS_ON_THEIR_WAY, _FULL_TICKS_ON_THEIR_WAY = 8, 3
 _MOST_HELD_ROWS, _MOST_HELD_TICKS = 2_000_000, 200_000  # behind a step that waits out an outage
 _QUIET_SECONDS = 0.5  # between two ticks that bring only the clock
+_GATHER_SECONDS = 1.0  # between two that are not full, while an input is behind
 _LOOK_SECONDS = 0.2
 
 
@@ -48,6 +49,10 @@ class ChunkReader(Protocol):
     @property
     def unread(self) -> int:
         """The records that are known to wait in the other system."""
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether many more records wait than those that it has handed on."""
 
     async def read_on(self, assignment: Assignment, rows_of_a_tick: Callable[[], int]) -> None:
         """Have these workers read it, until this is cancelled."""
@@ -293,12 +298,20 @@ class RemotePipeline:
         if sent == log.end:
             if self._must_move(assignment):
                 return bool(len(log)) and not log[sent - 1].snapshot
-            if not self._queue.ticks or (self._queue.is_quiet and time.monotonic() - self._sent_at < _QUIET_SECONDS):
+            if not self._queue.ticks or self._is_gathering:
                 return False
         results, done = self._results, self._results.done_past_outages
         is_held_up = sent - results.done > _MOST_HELD_TICKS or log.rows_between(results.done, sent) > _MOST_HELD_ROWS
         is_full = log.rows_between(done, sent) >= _FULL_TICKS_ON_THEIR_WAY * self._rows_of_a_tick()
         return not (is_full or sent - done >= _TICKS_ON_THEIR_WAY or (results.has_outage and is_held_up))
+
+    @property
+    def _is_gathering(self) -> bool:
+        """Whether the ticks that wait are to be joined by more. Each chunk of a backlog would cost every worker one."""
+        queue, waited = self._queue, time.monotonic() - self._sent_at
+        if any(reader.is_behind for reader in self._readers.values()):
+            return waited < _GATHER_SECONDS and 2 * queue.rows <= self._rows_of_a_tick() and queue.is_plain
+        return waited < _QUIET_SECONDS and not queue.rows and queue.is_plain
 
     def _take_report(self, worker: int, report: Report) -> None:
         before = self._results.done

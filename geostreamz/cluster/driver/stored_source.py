@@ -28,7 +28,8 @@ from geostreamz.runtime.sources.replay import LastRow
 from geostreamz.runtime.sources.stored import StoredSource
 from geostreamz.runtime.ticks import Ports
 
-_CHUNKS_AHEAD, _ROWS_AHEAD = 40, 2_000_000  # for each worker
+_CHUNKS_AHEAD, _ROWS_AHEAD = 40, 1_000_000  # for each worker
+_CHUNK_ROWS = 500_000
 _MOST_SHUFFLED_RECORDS = 20_000_000  # of one piece, which a worker must hold whole
 _FIRST_CHUNKS = 5
 _LOOK_SECONDS = 0.01
@@ -74,12 +75,17 @@ class RemoteStoredSource(StoredSource):
         time, newest = self.definition.time, self._next.chunk.newest
         return np.array([max(self.clock, as_microseconds(newest[time])[-1]) if time and len(newest) else self.clock])
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether workers have more of it to read."""
+        return self._is_remote and not self.ended
+
     def follow_plan(self, *, is_alone: bool) -> bool:
         """Tell whether workers are to read it under a new plan."""
         if not is_alone:
             self._read_here("its flow meets that of another input.")
         self._check_pace()
-        return self._is_remote and not self.ended
+        return self.is_behind
 
     def poll(self) -> "asyncio.Future[Any] | None":
         self._check_pace()
@@ -174,9 +180,9 @@ class RemoteStoredSource(StoredSource):
             for number in (number for number in numbers if readers[number] == worker):
                 reading = await self._reading_of(assignment, worker, number, start if number == first else 0, 0)
                 while True:
-                    while queues[worker].qsize() >= self._chunks_ahead(rows_of_a_tick()):
+                    while queues[worker].qsize() >= self._chunks_ahead(most := min(rows_of_a_tick(), _CHUNK_ROWS)):
                         await self._taken.wait()
-                    name, reading = uuid.uuid4().hex, reading._replace(most=rows_of_a_tick())
+                    name, reading = uuid.uuid4().hex, reading._replace(most=most)
                     if (chunk := await assignment.call(worker, "read", self.meter.logical.name, name, reading)) is None:
                         break
                     again = partial(

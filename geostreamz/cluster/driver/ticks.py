@@ -61,11 +61,9 @@ class TickQueue:
         self.rows = 0
 
     @property
-    def is_quiet(self) -> bool:
-        """Whether they bring nothing but the clock."""
-        return not self.rows and all(
-            tick.signal.is_plain and not (tick.snapshot or tick.signal.ended) for tick in self.ticks
-        )
+    def is_plain(self) -> bool:
+        """Whether they bring nothing but rows and the clock."""
+        return all(tick.signal.is_plain and not (tick.snapshot or tick.signal.ended) for tick in self.ticks)
 
     def put(self, tick: PipelineTick) -> None:
         """Add a tick. A quiet flow takes no room, however long the wait."""

@@ -18,6 +18,7 @@ from geostreamz.runtime.sources.remote import RemoteChunk
 
 _WAIT_SECONDS, _MOST_SECONDS = 1.0, 2.0  # for a first message, and for all those of a backlog
 _GATHER_SECONDS = 0.025  # a few messages are not worth one to every worker
+_SECONDS_BETWEEN_SAMPLES_OF_A_BACKLOG = 10
 
 
 class ConsumerSetup(NamedTuple):
@@ -86,7 +87,7 @@ class WorkerConsumer:
         records = parts[0] if len(parts) == 1 else interleaved(parts)
         chunk = replace(self._reader.deal(name, records), seconds=time.thread_time() - cpu) if len(records) else None
         place, position = place_of(link, runs, count, latest), self._offsets.position() if self._offsets else []
-        return FetchResult(chunk, place, self._sample(envelopes), moved, position, self._lag())
+        return FetchResult(chunk, place, self._sample(envelopes, lag := self._lag()), moved, position, lag)
 
     def close(self) -> None:
         """Let go of the brokers. This may take a while if they are down."""
@@ -106,7 +107,9 @@ class WorkerConsumer:
         cursors = {(last.topic(), last.partition()): (last.offset() + 1, last.leader_epoch()) for _, last in runs}
         return new, runs if len(new) == len(messages) else runs_of(link, new, has_one_topic=has_one_topic), cursors
 
-    def _sample(self, envelopes: list[MessageEnvelope]) -> list[MessageEnvelope]:
+    def _sample(self, envelopes: list[MessageEnvelope], lag: int) -> list[MessageEnvelope]:
+        if lag >= MESSAGES_AT_ONCE and time.monotonic() - self._sampled[0] < _SECONDS_BETWEEN_SAMPLES_OF_A_BACKLOG:
+            return []
         second, count = self._sampled if self._sampled[0] == int(time.monotonic()) else (int(time.monotonic()), 0)
         sample = envelopes[max(len(envelopes) - (KEPT_RECEIVED - count), 0) :]
         self._sampled = second, count + len(sample)

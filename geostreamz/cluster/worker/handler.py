@@ -88,6 +88,8 @@ class CallHandler:
             for digest in pipeline.first_versions:
                 asyncio.get_running_loop().call_later(ABANDONED_SECONDS, self._spare_versions.pop, digest, None)
             await pipeline.close()
+            del pipeline
+            gc.collect()  # its graph is in cycles, and holds rows
 
 
 def handler_of(dask_worker: Any) -> CallHandler:
@@ -115,10 +117,14 @@ def prepare() -> None:
 
 
 def _keep_freed_memory() -> None:
-    """Undo Dask's setting for glibc, by which each array of a batch is mapped anew and so costs its page faults."""
+    """Undo Dask's setting for glibc, by which each array of a batch is mapped anew and so costs its page faults.
+
+    Arrow's own allocator gives memory back too, while a worker waits for its turn. So Arrow uses glibc's.
+    """
     if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
         for option, size in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, size)
+        pa.set_memory_pool(pa.system_memory_pool())
 
 
 def give_piece(pipeline: str, source: str, name: str, records: TypedRecords) -> None:

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -68,7 +69,13 @@ class Archive(StoredInput):
     def check(self, definition: Definition) -> None:
         super().check(definition)
         if not self.path.is_url:
-            self._first().check(definition)
+            first = self._first()
+            self._checked[:] = [next((known for known in self._checked if known == first), first)]
+            self._checked[0].check(definition)  # which is quick for a file that has not changed since its last
+
+    @cached_property
+    def _checked(self) -> list[File]:
+        return []
 
     def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
         pieces = self.pieces()
