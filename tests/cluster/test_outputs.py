@@ -73,6 +73,21 @@ def test_a_history_has_each_row_once_through_a_loss_and_a_move(client, folder, w
     assert_same_history("there", "here")
 
 
+def test_of_rows_with_one_time_that_workers_wrote_in_turn_the_last_is_newest(client, folder, monkeypatch, pools):
+    service, scale, tracks = gs.Service("ties", state=False), scaler(monkeypatch), list("abcdefghijkl")
+    service.input(gs.inputs.Push(), FIX, name="feed").filter("n >= 0").output(gs.outputs.History("past"))
+    service.start(cluster=gs.Cluster("1:3", dask=client, start_with=3))
+    for turn, count in enumerate([3, 2, 3]):
+        if turn:
+            scale(service, count)
+        until(lambda count=count: [len(user.workers) for user in pools[0].users.copy()] == [count])
+        service.push("feed", [fix(0, 1.0, id=track, n=turn) for track in tracks[: 12 - 4 * turn]])
+        service.flush()
+    service.stop()
+    assert list(folder.glob("past/*/_newest*"))
+    assert by_track(gs.History("past").at("2100-01-01"))["n"].tolist() == [2] * 4 + [1] * 4 + [0] * 4
+
+
 def test_the_driver_writes_a_history_that_workers_do_not_see(client, folder, monkeypatch):
     share = HistoryWriter.share
     monkeypatch.setattr(HistoryWriter, "share", lambda *given: ("elsewhere", *share(*given)[1:]))
