@@ -29,7 +29,7 @@ from tests.connectors.brokers import MockCluster
 
 WAIT_SECONDS, USUAL_RATE = 0.02, 35  # so one worker is busy 70% of the time
 PARTITIONS = 120  # the mock broker keeps only 5 MB of each
-TRACKS, FILES, ROUNDS = 10_000, 16, 3
+TRACKS, FILES, ROUNDS = 10_000, 16, 7
 EVENTS = {"csv": 16_000_000, "parquet": 16_000_000, "kafka": 4_000_000, "frame": 8_000_000}
 CORES = sorted(os.sched_getaffinity(0))[:2]
 
