@@ -14,6 +14,7 @@ from distributed.spill import SpillBuffer
 from distributed.utils import get_mp_context
 
 _BYTES_BEFORE_SPILLING = 512 << 20  # of what Dask holds on a worker, which is the sorted rows of an archive
+_LEAST_MILLISECONDS_BETWEEN_CHECKS = 2_000
 # There is no dashboard, and the measurements for one take several percent of a core in each process.
 _QUIET = {
     "distributed.admin.tick.interval": "1s",
@@ -64,7 +65,7 @@ class _Nanny(distributed.Nanny):
 def local_cluster(count: int) -> Any:
     """Start a scheduler in this process, and so many workers."""
     with _DaskSettings.in_force():
-        return distributed.LocalCluster(  # type: ignore[no-untyped-call]
+        cluster = distributed.LocalCluster(  # type: ignore[no-untyped-call]
             n_workers=count,
             threads_per_worker=1,
             worker_class=_Nanny,
@@ -79,6 +80,9 @@ def local_cluster(count: int) -> Any:
             protocol="tls",
             silence_logs=logging.CRITICAL,
         )
+    for check in cluster.scheduler.periodic_callbacks.values():  # some run four times a second, and have no setting
+        check.callback_time = max(check.callback_time, _LEAST_MILLISECONDS_BETWEEN_CHECKS)
+    return cluster
 
 
 def _spill_buffer(worker_local_directory: str) -> Any:

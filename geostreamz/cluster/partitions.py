@@ -26,23 +26,23 @@ PackedPorts: TypeAlias = tuple[int, Mapping[str, tuple[pa.Buffer, Integers]]]
 """The clock after some ports' rows, and those rows without their definitions, which both sides have."""
 
 
-def _partition_loop(offsets: Integers, text: NDArray[np.uint8], partitions: Holders) -> None:
-    for row in range(len(partitions)):
+def _holder_loop(offsets: Integers, text: NDArray[np.uint8], of_partition: Holders, holders: Holders) -> None:
+    for row in range(len(holders)):
         value = np.uint64(0xCBF29CE484222325)  # FNV-1a, and a last multiplication that mixes its high bits
-        for at in range(offsets[row], offsets[row + 1]):
+        for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):  # unsigned, for speed
             value = (value ^ np.uint64(text[at])) * np.uint64(0x100000001B3)
         value = (value ^ (value >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-        partitions[row] = value >> np.uint64(52)
+        holders[row] = of_partition[value >> np.uint64(52)]
 
 
 def holders_of(keys: pa.Array, count: int) -> Holders:
     """Return which of so many workers holds each key, given as text."""
-    partitions = np.empty(len(keys), np.int16)
+    holders = np.empty(len(keys), np.int16)
     if len(keys):
         offsets, text = offsets_and_text(keys.fill_null("") if keys.null_count else keys)
         text.flags.writeable = False  # or the loop would be compiled for both kinds
-        compiled(_partition_loop)(offsets, text, partitions)
-    return (np.arange(PARTITIONS, dtype=np.int16) % np.int16(count)).take(partitions)
+        compiled(_holder_loop)(offsets, text, np.arange(PARTITIONS, dtype=np.int16) % np.int16(count), holders)
+    return holders
 
 
 def dealt_to(data: pa.RecordBatch, fields: Sequence[str], places: Integers, count: int) -> Holders:

@@ -3,7 +3,7 @@
 python -m tests.benchmarks.cluster [csv] [parquet] [kafka] [frame] [surge]
 
 It needs Linux, and two cores. The one process, and each of one or two workers, is kept to a core of its own.
-The schedulers run in this process, and count as the driver.
+A run's scheduler is in this process, and counts as its driver. Those of the idle clusters do not.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from pathlib import Path
@@ -71,6 +72,10 @@ def keep_to(process, cores):
             os.sched_setaffinity(thread.id, cores)
 
 
+def thread_clock():
+    return time.pthread_getcpuclockid(threading.get_ident())
+
+
 def serve_kafka(pipe, events):
     """Hold a topic in a process of its own, so that the broker's work is not taken for the driver's."""
     import confluent_kafka
@@ -115,14 +120,16 @@ def sources(kind, folder):
     yield lambda: gs.inputs.Archive(folder / kind)
 
 
-def timed_run(source, table, fences, events, cluster, workers, folder):
+def timed_run(source, table, fences, events, cluster, workers, folder, idle):
     """Return the seconds, the driver's CPU time and the workers', and the rows in the history.
 
     Kafka is timed from its first event, since the mock broker takes three seconds to form a group.
+    `idle` are the CPU clocks of this process's threads that serve other clusters.
     """
 
     def clocks():
-        return np.array([time.perf_counter(), time.process_time(), sum(sum(own.cpu_times()[:2]) for own in workers)])
+        driver = time.process_time() - sum(map(time.clock_gettime, idle))
+        return np.array([time.perf_counter(), driver, sum(sum(own.cpu_times()[:2]) for own in workers)])
 
     service, is_live = gs.Service("scaling", state=folder / "state"), isinstance(source, gs.inputs.Kafka)
     flow = workload.transitions_of(service.input(source, workload.EVENT, name="feed"), table, fences)
@@ -164,14 +171,17 @@ def scaling(kind, folder):
     table, events = workload.walks(TRACKS, TRACKS)[1], EVENTS[kind]
     fences, times, rows = workload.as_geofences(workload.small_fences(10_000, 50, 200)), [], set()
     with sources(kind, folder) as source, idle_clusters() as clusters:
+        clocks = {client: client.run_on_scheduler(thread_clock) for client, _ in clusters.values() if client}
         for client, workers in [*clusters.values()] * (ROUNDS + 1):
+            idle = [clock for other, clock in clocks.items() if other is not client]
             keep_to(os.getpid(), CORES if workers else CORES[:1])
             list(map(psutil.Process.resume, workers))
-            spent, written = timed_run(source(), table, fences, events, client, workers, folder)
+            spent, written = timed_run(source(), table, fences, events, client, workers, folder, idle)
             list(map(psutil.Process.suspend, workers))
             times.append(spent)
             rows.add(written)
     assert len(rows) == 1, rows
+    assert len(set(clocks.values())) == len(clocks)
     seconds, driver, workers = np.reshape(times, (-1, 4, 3))[1:].transpose(2, 1, 0)
     total = driver + workers
     ratios = [seconds[0] / seconds[1], seconds[1] / seconds[2], 100 * driver[2] / total[2], total[3] / total[2]]

@@ -105,8 +105,9 @@ class CheckpointCoordinator(StateBackend):
 
     async def keep_saving(self) -> None:
         """Take checkpoints often while the run is young, and seldom if they are costly."""
+        interval = SHORTEST_SECONDS
         while True:
-            await asyncio.sleep(SHORTEST_SECONDS / 4)
+            await asyncio.sleep(min(interval / 4, SHORTEST_SECONDS))
             now = time.monotonic()
             interval = min(max((now - self._began) * _SHARE, SHORTEST_SECONDS), LONGEST_SECONDS)
             if any(source.needs_checkpoint for source in self._tasks.live.values()) or self._failing:
