@@ -31,6 +31,11 @@ def result_of(future: Future[_Result]) -> _Result:
     return future.result()
 
 
+def ignore_outcome(future: "asyncio.Future[Any]") -> None:
+    """Keep asyncio from logging a future's error if nobody awaits it."""
+    future.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+
 class LoopThread:
     """An event loop for callers that are not async. It ends when it is closed, or no longer referred to."""
 

@@ -1,5 +1,7 @@
 """Worker count, a lost worker and scaling never change the rows that come out."""
 
+import gc
+
 import pandas as pd
 import pytest
 
@@ -80,12 +82,14 @@ def run_with_stops(ships, count, cluster, actions):
 
 @pytest.mark.parametrize("kind", SOURCES)
 @pytest.mark.sweep(3)
-def test_a_worker_that_is_killed(client, events, ships, kind, assignments):
+def test_a_worker_that_is_killed(client, events, ships, kind, assignments, caplog):
     def lose_one(service):
         kill(client, service.workers()[0])
 
     assert "was lost" in run_with_stops(ships(kind), len(events), client, [lose_one])["reason"][1]
     assert len(assignments[1]) == 2
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 def scale_to(count, scale, assignments):

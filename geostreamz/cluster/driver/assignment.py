@@ -11,6 +11,7 @@ from geostreamz.cluster.calls import Outbox, WorkerLostError
 from geostreamz.cluster.messages import PipelineSetup, Report
 from geostreamz.cluster.serialization import VersionSender
 from geostreamz.cluster.worker_pool import SECONDS_TO_CLOSE, ClusterGoneError, WorkerPool
+from geostreamz.loop_thread import ignore_outcome
 
 SECONDS_OF_SILENCE = 30.0
 """A worker that has not answered for this long counts as lost."""
@@ -82,7 +83,7 @@ class Assignment:
             }
             if awaited := [asyncio.wrap_future(call) for worker, call in calls.items() if worker != but]:
                 for future in awaited:
-                    future.add_done_callback(lambda done: done.cancelled() or done.exception())
+                    ignore_outcome(future)
                 await asyncio.wait(awaited, timeout=SECONDS_TO_CLOSE)
 
     async def _keep_collecting(

@@ -20,6 +20,7 @@ from geostreamz.cluster.worker.handler import give_piece
 from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.input import StoredInput
 from geostreamz.events.batch import Integers, as_microseconds, wall_clock
+from geostreamz.loop_thread import ignore_outcome
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
@@ -124,6 +125,7 @@ class RemoteStoredSource(StoredSource):
         self._next = None
         while self._is_remote and not (self.ended or self._may_have_ended):
             self._task = asyncio.create_task(self._read_all(assignment, rows_of_a_tick))
+            ignore_outcome(self._task)  # it may fail as this is cancelled, when a worker is lost
             try:
                 await asyncio.wait([self._task])
             finally:

@@ -31,7 +31,7 @@ from geostreamz.formats.decode.chunks import (
     check_same_crs,
     places_in_header,
 )
-from geostreamz.loop_thread import Worker
+from geostreamz.loop_thread import Worker, ignore_outcome
 from geostreamz.messages import Error, about
 
 ROWS_OF_A_PAGE = 100_000
@@ -83,7 +83,7 @@ class _QueryPoller:
         reception.exits.callback(self._close)
 
     def _close(self) -> None:
-        self._worker.do(self._database.close).add_done_callback(lambda closed: closed.cancelled() or closed.exception())
+        ignore_outcome(self._worker.do(self._database.close))
         self._worker.close()
 
     def _chunk(self, result: QueryResult) -> RawChunk:

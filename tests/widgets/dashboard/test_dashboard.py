@@ -69,6 +69,21 @@ def test_a_dashboard_made_before_the_run_sees_all_of_it(build):
         assert (chart["total"], len(chart["rates"])) == (4, 1)
 
 
+def test_events_of_an_earlier_run_are_no_part_of_the_rate(tmp_path):
+    service = gs.Service("boats", state=tmp_path)
+    service.input(gs.inputs.Push(), BOATS, name="boats").output(gs.outputs.Memory(last=1))
+    chart = gw.Throughput(service)
+    for total in (4, 8):
+        service.start()
+        assert {rate for _ in range(2) for _, rate in chart.snapshot().content["rates"]} == {0}
+        service.push("boats", ROWS)
+        service.flush()
+        shown = chart.snapshot().content
+        assert shown["total"] == total
+        assert 0 < shown["rate"] <= 4
+        service.stop()
+
+
 def test_a_dashboard_made_after_the_end_shows_the_counts_and_can_start_again(build):
     service, _, _ = build()
     service.run()

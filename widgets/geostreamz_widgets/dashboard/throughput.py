@@ -56,8 +56,12 @@ class Throughput(Panel):
             active = self._service.status in ("running", "paused", "failing")
             stats = self._service.stats()
             counts = _input_counts(stats)
+            own_rate = float(stats.loc[list(counts), "rate"].sum())  # once a run has ended, this is its mean
             if isinstance(self._service, RemoteCache):
                 self._sample_remote(self._service, counts)
+            elif not self._restarting and counts and not self._counts:  # they may include those of earlier runs
+                self._counts, self._totals = counts, deque([(now := time.monotonic(), 0)])
+                self._rates.append((round(now - self._began, 2), own_rate))
             elif not self._restarting and (active or counts != self._counts):
                 self._sample(counts, time.monotonic())
             rates = list(self._rates)
@@ -66,8 +70,7 @@ class Throughput(Panel):
         latencies = stats.loc[stats["kind"] != "input", ["p50_ms", "p95_ms", "p99_ms"]].dropna()
         unstarted = [[name, logical.element.type, 0, 0, 0, 0] for name, logical in self._elements.items()]
         ages, known = stats["lag_seconds"].dropna(), self._service.status != "unreachable"
-        # Once a run has ended, an element's rate is its mean.
-        rate = rates[-1][1] if active and rates else float(stats.loc[list(counts), "rate"].sum())
+        rate = rates[-1][1] if active and rates else own_rate
         return Snapshot(
             {
                 "rate": rate if known else None,
