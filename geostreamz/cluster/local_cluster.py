@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import multiprocessing
 import os
 import sys
 import threading
@@ -17,6 +18,8 @@ _BYTES_BEFORE_SPILLING = 512 << 20  # of what Dask holds on a worker, which is t
 _LEAST_MILLISECONDS_BETWEEN_CHECKS = 2_000
 # There is no dashboard, and the measurements for one take several percent of a core in each process.
 _QUIET = {
+    "distributed.scheduler.http.routes": [],  # these pages would show logs and call stacks to any user of this machine
+    "distributed.worker.http.routes": [],
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "10s",
     "distributed.admin.system-monitor.gil.enabled": False,
@@ -64,8 +67,12 @@ class _Nanny(distributed.Nanny):
 
 def local_cluster(count: int) -> Any:
     """Start a scheduler in this process, and so many workers."""
+    if getattr(multiprocessing.current_process(), "_inheriting", False):  # a new worker, which imports the script
+        sys.exit(1)
+    if (log := logging.getLogger("distributed")).level == logging.INFO:  # Dask sets that, whatever the program's is
+        log.setLevel(logging.ERROR)  # it also warns of what is routine
     with _DaskSettings.in_force():
-        cluster = distributed.LocalCluster(  # type: ignore[no-untyped-call]
+        cluster: Any = distributed.LocalCluster(  # type: ignore[no-untyped-call]
             n_workers=count,
             threads_per_worker=1,
             worker_class=_Nanny,

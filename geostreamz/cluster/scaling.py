@@ -57,7 +57,7 @@ class Scaler:
         more = min(math.ceil(max(demand / _AIM, demand + catching_up)), self._most)
         if strained and more > wanted and not (self._once and self._has_risen):
             self._has_risen = True
-            return self._changed(more, f"{state}{', and that is the ceiling' if more == self._most else ''}.")
+            return self._changed(more, f"{state}{', and no more are allowed' if more == self._most else ''}.")
         if strained or max(_idle_enough(demand), self._least) >= wanted:
             self._low_since = None
             return None

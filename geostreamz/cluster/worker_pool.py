@@ -266,7 +266,18 @@ def _connect(options: Cluster, workers: int, exits: contextlib.ExitStack) -> tup
     if cluster is None and not options.scheduler:
         from geostreamz.cluster.local_cluster import local_cluster
 
-        cluster = exits.enter_context(local_cluster(workers))
+        try:
+            cluster = exits.enter_context(local_cluster(workers))
+        except RuntimeError as error:
+            raise Error(
+                f"cluster: the workers did not start ({describe(error.__cause__ or error)}). "
+                'A script must start them under if __name__ == "__main__": because each of them imports it.'
+            ) from None
+    if options.scheduler:
+        try:
+            distributed.comm.get_address_host_port(options.scheduler)
+        except ValueError:
+            raise Error(f"cluster: {options.scheduler!r} is not an address such as tcp://10.0.0.5:8786.") from None
     try:
         client = distributed.Client(cluster or options.scheduler, set_as_default=False, timeout=SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:

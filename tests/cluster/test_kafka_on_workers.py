@@ -36,6 +36,12 @@ def decoded_here(monkeypatch):
     return calls
 
 
+@pytest.fixture
+def all_read(monkeypatch):
+    """Every worker reads, however few the messages are."""
+    monkeypatch.setattr(kafka_reader, "BACKLOG_FOR_ALL_WORKERS", 0)
+
+
 def start(service, kafka, cluster, definition=FIX):
     memory = service.input(kafka, definition, name="feed").output(gs.outputs.Memory(last=1_000_000))
     service.start(cluster=cluster)
@@ -82,6 +88,7 @@ def test_rows_and_rejects_are_those_that_the_driver_would_give(
     until(lambda: reading(client) == [0, 0, 0])
 
 
+@pytest.mark.usefixtures("all_read")
 def test_partitions_go_on_elsewhere_as_workers_go_and_come(client, service, broker, decoded_here):
     rows = start(service, source(broker), client)
     send(broker, *range(400))
@@ -124,6 +131,7 @@ def test_a_driver_with_no_room_commits_only_what_it_has_and_an_edit_holds_for_th
     assert sorted(rows()["more"].dropna()) == list(range(1, 100))
 
 
+@pytest.mark.usefixtures("all_read")
 def test_a_track_in_several_partitions_has_one_state(client, service, broker, decoded_here):
     visits = service.input(source(broker), FIX, name="feed").geofence(boxes(A=0)).output(gs.outputs.Memory(last=999))
     service.start(cluster=client)
@@ -135,6 +143,28 @@ def test_a_track_in_several_partitions_has_one_state(client, service, broker, de
             kill(client, service.workers()[0])
     assert by_track(visits.to_pandas())["transition"].tolist() == ["enter", "exit"] * 30
     assert decoded_here == []
+
+
+def test_one_worker_reads_all_partitions_while_it_keeps_up(client, service, broker, decoded_here):
+    rows = start(service, source(broker), client)
+    for count in range(100, 500, 100):
+        send(broker, *range(count - 100, count))
+        assert_each_once_and_in_order(rows, count)
+        assert (reading(client), decoded_here) == ([0, 0, 1], [])
+
+
+def test_all_workers_read_a_backlog_and_then_one_goes_on(client, service, broker, monkeypatch):
+    monkeypatch.setattr(kafka_reader, "BACKLOG_FOR_ALL_WORKERS", 400)
+    send(broker, *range(400))
+    rows = start(service, source(broker), client)
+    until(lambda: reading(client) == [1, 1, 1])
+    until(lambda: reading(client) == [0, 0, 1])
+    send(broker, *range(400, 440))
+    arrived(rows, 440)
+    kill(client, service.workers()[0])
+    send(broker, *range(440, 30_000))
+    until(lambda: sum(reading(client)) > 1, 60)
+    assert_each_once_and_in_order(rows, 30_000)
 
 
 @pytest.mark.parametrize("then_on_workers", [False, True])
@@ -217,6 +247,7 @@ def test_an_outage_shows_in_health_and_is_not_blamed_on_the_workers(client, serv
     assert decoded_here == []
 
 
+@pytest.mark.usefixtures("all_read")
 def test_another_member_of_the_group_gets_its_share(client, service, broker):
     first, other = start(service, source(broker), client), gs.Service("other member")
     send(broker, *range(4))
@@ -232,6 +263,7 @@ def test_another_member_of_the_group_gets_its_share(client, service, broker):
     until(lambda: {*first()["n"], *second()["n"]} == set(range(16)))
 
 
+@pytest.mark.usefixtures("all_read")
 def test_a_variable_is_read_on_the_worker_and_one_that_cannot_is_passed_over(client, service, broker, monkeypatch):
     monkeypatch.setattr(kafka_reader, "SECONDS_TO_TRY_AGAIN", 0)
     monkeypatch.setenv("FIX_BROKERS", broker.brokers)

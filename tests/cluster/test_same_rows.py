@@ -77,6 +77,9 @@ def run_with_stops(ships, count, cluster, actions):
     assert service.wait(120)
     assert_same(outcome(service, outputs), expected)
     assert_read_by_workers(service)
+    stats = service.stats()
+    seconds = (stats["in"] / stats["rate"])[["ships", "zones"]]
+    assert seconds["zones"] == pytest.approx(seconds["ships"], rel=0.2)  # the rate of a run counts all its rows
     return service.scaling()
 
 

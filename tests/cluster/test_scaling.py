@@ -80,7 +80,7 @@ def test_workers_are_started_and_released(service, pools, monkeypatch):
     assert rows.to_pandas()["speed_mps"].isna().sum() == 9
     changes = service.scaling()
     assert changes[["before", "after"]].to_numpy().tolist() == [[0, 1], [1, 2], [2, 1]]
-    assert "s behind, and that is the ceiling" in changes["reason"][1]
+    assert "s behind, and no more are allowed" in changes["reason"][1]
     assert f"cluster: from 2 to 1 workers, because {changes['reason'][2]}" in service.notices()
 
 

@@ -79,3 +79,10 @@ def test_a_scheduler_that_cannot_be_reached_fails_the_start(service, monkeypatch
     service.input(gs.inputs.Frame(pd.DataFrame({"n": [1]}))).output(gs.outputs.Memory())
     with pytest.raises(gs.Error, match=r"the scheduler tcp://127.0.0.1:\d+ cannot be reached"):
         service.run(cluster=f"tcp://127.0.0.1:{free_port()}")
+
+
+@pytest.mark.parametrize("address", ["tcp://127.0.0.1:18786x", "127.0.0.1", "htp://127.0.0.1:18786"])
+def test_what_is_no_address_is_refused(service, address):
+    service.input(gs.inputs.Frame(pd.DataFrame({"n": [1]}))).output(gs.outputs.Memory())
+    with pytest.raises(gs.Error, match="is not an address such as"):
+        service.run(cluster=address)

@@ -1,10 +1,14 @@
 """Has workers read a Kafka input. The driver is the group's one member, and shares its partitions out among them.
 
 A partition's cursor moves only as the driver takes the summary of a fetch in. So any other fetch can be dropped.
+
+One worker reads all the partitions while it keeps up, since several readers drift apart, and so make events late
+where a track is in several partitions. A large backlog does that to one reader too, and then all workers read.
 """
 
 import asyncio
 import contextlib
+import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -40,6 +44,9 @@ _LOOK_SECONDS, _ROOM_SECONDS = 0.1, 0.01
 SECONDS_TO_TRY_AGAIN = 1.0
 _MOST_FAILURES = 3  # of one worker in a row, while the driver does reach the brokers
 _MOST_MESSAGES = 200_000  # of one fetch
+BACKLOG_FOR_ALL_WORKERS = 100_000
+# Once they all read, they do so until fewer messages a second have come for a while.
+_RATE_FOR_ALL_WORKERS, _CALM_SECONDS = 10_000, 3.0
 
 
 class RemoteReader:
@@ -132,6 +139,7 @@ class _RemoteMember(GroupMember):
         )
         self._cursors: dict[Partition, Cursor] = {}
         self._shares: dict[tuple[Assignment, int], tuple[Sequence[Partition], asyncio.Task[None]]] = {}
+        self._all_read_until: float | None = None
 
     async def read(self) -> None:
         try:
@@ -157,6 +165,7 @@ class _RemoteMember(GroupMember):
         def given(consumer: Any, partitions: list[Any]) -> None:
             self._cursors |= self._assign(consumer, partitions)
             self._paused.clear()
+            self._note_backlog(sum(self._ends[own] - offset for own, (offset, _) in self._cursors.items()))
 
         def taken(_: Any, partitions: list[Any]) -> None:
             self._revoke(list(self._shares))
@@ -174,10 +183,19 @@ class _RemoteMember(GroupMember):
         if not self._paused.issuperset(self._consumer.assignment()):
             self._hold_back(True)
 
+    def _note_backlog(self, unread: int) -> None:
+        have_all_fetched = 0 < len(self._shares) == len(self._remote_reader.lags)
+        if unread >= BACKLOG_FOR_ALL_WORKERS:
+            self._all_read_until = time.monotonic() + _CALM_SECONDS
+        elif self._all_read_until and self._all_read_until < time.monotonic() and have_all_fetched:
+            self._all_read_until = None
+
     def _rebalance(self) -> None:
+        self._note_backlog(self._remote_reader.unread)
         partitions, assignment = sorted(self._cursors), self._remote_reader.assignment
         able = [(assignment, number) for number in self._remote_reader.able(assignment)] if assignment else []
-        shares = {reader: partitions[turn :: len(able)] for turn, reader in enumerate(able[: len(partitions)])}
+        readers = able[: len(partitions)][: None if self._all_read_until else 1]
+        shares = {reader: partitions[turn :: len(readers)] for turn, reader in enumerate(readers)}
         for _, task in self._shares.values():
             if task.done():
                 task.result()
@@ -250,5 +268,7 @@ class _RemoteMember(GroupMember):
             source.remote_arrivals.add(replace(chunk, origin=origin), definition)
             sampled = replace(records, sample=self._decoder.open(fetched.sample, definition))
             source.put_all([sampled], self._offsets.position() if source.durable else source.position)
+            if until := self._all_read_until:
+                self._all_read_until = min(until + len(chunk) / _RATE_FOR_ALL_WORKERS, time.monotonic() + _CALM_SECONDS)
         self._cursors |= fetched.cursors
         self._pending.add([self._link.at(*partition, *cursor) for partition, cursor in fetched.cursors.items()])

@@ -170,6 +170,8 @@ class GroupMember:
         self._is_down = False
         self._starts: dict[Partition, int] = {}
         """Where "latest" was at the start, in each partition for which the group had no position."""
+        self._ends: dict[Partition, int] = {}
+        """Where each partition ended when it was last asked."""
 
     def begin(self) -> None:
         """Join the group, or with a sample only go to the newest messages."""
@@ -275,6 +277,7 @@ class GroupMember:
         """Return `cursor` if the broker has its offset, or else the earliest. Lost messages give a notice."""
         at, notify = self._link.at(*partition), self._reception.notify
         first, end = self._consumer.get_watermark_offsets(at, SECONDS_TO_ANSWER)
+        self._ends[partition] = end
         unread, name = max(cursor[0], self._offsets.next_of(at) or -1), f"{at.topic!r}, partition {at.partition},"
         if 0 <= unread < first:
             notify(

@@ -157,11 +157,12 @@ class Meter:
         return {"counts": counts, "ports": dict(self.port_rows), "rejects": self.rejects.save(), "failed": self.failed}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        """Go on counting from what `save` gave."""
+        """Go on counting from what `save` gave, in an earlier run or earlier in this one."""
         with self._lock:
+            rows = saved["counts"].get("in", 0)
+            self._first_mark = (self._began, min(self._first_mark[1], rows) if self._counts else rows)
+            self._marks = deque([(time.monotonic(), rows)], maxlen=16)
             self._counts, self._rejected_in_a_row = Counter(saved["counts"]), 0
-            self._first_mark = (self._began, self._counts["in"])
-            self._marks = deque([self._first_mark], maxlen=16)
         self.port_rows, self.rejects = Counter(saved["ports"]), KeptRejects()
         self.rejects.restore(saved["rejects"])
 
