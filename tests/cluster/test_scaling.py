@@ -6,6 +6,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.cluster import scaling
+from geostreamz.cluster.driver.load import RowCost
 from geostreamz.cluster.scaling import LoadSample, Scaler
 from tests.scenes import FIX, fix, until
 
@@ -54,6 +55,15 @@ def test_once_scales_up_one_time_until_it_has_scaled_down():
     assert len(counts) == 3
     assert counts[0] < 4
     assert counts[1] == 1 < counts[2]
+
+
+def test_a_slow_first_call_is_not_taken_for_a_backlog():
+    cost, backlogs = RowCost(50_000, waits=True), []
+    for seconds in (2.0, 0.08):
+        cost.add_work(seconds, is_shared=True)
+        cost.add_rows(4)
+        backlogs.append(cost.seconds_of(30))
+    assert backlogs == pytest.approx([0, 0.6])
 
 
 @pytest.mark.server

@@ -14,16 +14,18 @@ class RowCost:
         """A pipeline with a step that `waits` begins with few rows, and gives a user's function a batch at most."""
         self._batch_rows, self._waits = batch_rows, waits
         self._seconds = self._shared_seconds = self._rows = 0.0
+        self._is_first_tick = True
 
     def add_work(self, seconds: float, *, is_shared: bool) -> None:
         """Note some work. It `is_shared` if more workers would each have less of it."""
         self._seconds, self._shared_seconds = self._seconds + seconds, self._shared_seconds + seconds * is_shared
 
     def add_rows(self, rows: int) -> None:
-        """Note that a tick has been worked."""
+        """Note that a tick has been worked. The first is forgotten, since its time went on loading code and data."""
         if rows:
-            self._seconds, self._shared_seconds = self._seconds * _MEMORY, self._shared_seconds * _MEMORY
-            self._rows = (self._rows + rows) * _MEMORY
+            memory, self._is_first_tick = 0.0 if self._is_first_tick else _MEMORY, False
+            self._seconds, self._shared_seconds = self._seconds * memory, self._shared_seconds * memory
+            self._rows = (self._rows + rows) * memory
 
     def seconds_of(self, rows: int) -> float:
         """Return the time that one worker would need for some rows, as far as several could share it."""

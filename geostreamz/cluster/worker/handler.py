@@ -30,7 +30,9 @@ from geostreamz.messages import describe
 
 ABANDONED_SECONDS = 60.0
 """A pipeline whose driver has been silent for this long is closed, and the versions of a closed one are dropped."""
-_MALLOC_OPTIONS = {-1: 64 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, at glibc's own greatest
+# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD at glibc's own greatest, and M_ARENA_MAX, so that what one thread has freed
+# serves the next. Or a worker would grow with each pipeline, whose threads are new.
+_MALLOC_OPTIONS = {-1: 64 << 20, -3: 32 << 20, -8: 1}
 _log = logging.getLogger(__name__)
 
 
@@ -111,12 +113,12 @@ def load_code() -> None:
 
 def prepare() -> None:
     """As a task: have the worker take calls."""
-    _keep_freed_memory()
+    keep_freed_memory()
     load_code()
     handler_of(needed("distributed", "dask").get_worker())
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Undo Dask's setting for glibc, by which each array of a batch is mapped anew and so costs its page faults.
 
     Arrow's own allocator gives memory back too, while a worker waits for its turn. So Arrow uses glibc's.
