@@ -120,6 +120,19 @@ def test_a_function_that_cannot_be_sent_fails_the_start(client, service):
     assert service.status == "new"
 
 
+def test_a_function_that_workers_cannot_import_is_said_to_be_missing_there(client, service, folder, monkeypatch):
+    (installed := folder / "installed").mkdir()
+    (installed / "only_here.py").write_text("def nothing(rows): return rows[[]]")
+    monkeypatch.syspath_prepend(installed)
+    flow = service.input(gs.inputs.Push(), FIX, name="feed").apply("only_here:nothing", adds={}, name="own")
+    flow.output(gs.outputs.Memory(last=1))
+    service.start(cluster=client)
+    service.push("feed", fix(0))
+    until(lambda: service.stats().loc["own", "health"] == "failed")
+    assert service.stats().loc["own", "error"].startswith("a worker cannot set it up: ")
+    assert "only_here" in service.stats().loc["own", "error"]
+
+
 def test_a_removal_ends_its_track_on_workers(client, service):
     gone = threading.Event()
 

@@ -6,7 +6,6 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.cluster import scaling
-from geostreamz.cluster.driver.load import RowCost
 from geostreamz.cluster.scaling import LoadSample, Scaler
 from tests.scenes import FIX, fix, until
 
@@ -57,13 +56,18 @@ def test_once_scales_up_one_time_until_it_has_scaled_down():
     assert counts[1] == 1 < counts[2]
 
 
-def test_a_slow_first_call_is_not_taken_for_a_backlog():
-    cost, backlogs = RowCost(50_000, waits=True), []
-    for seconds in (2.0, 0.08):
-        cost.add_work(seconds, is_shared=True)
-        cost.add_rows(4)
-        backlogs.append(cost.seconds_of(30))
-    assert backlogs == pytest.approx([0, 0.6])
+def test_a_slow_first_call_is_not_taken_for_load(client, service, pools):
+    def load_once(row, loaded=[]):  # noqa: B006 - each worker has its own
+        time.sleep(0 if loaded else 1.5)
+        loaded.append(row)
+
+    flow = service.input(gs.inputs.Push(), FIX, name="feed").apply(load_once, adds={}, per="record")
+    flow.motion().output(gs.outputs.Memory(last=1))
+    service.start(cluster=gs.Cluster(2, dask=client))
+    for track in "abcdefgh":
+        service.push("feed", fix(0, id=track))
+        service.flush()
+    assert 0 < pools[-1].busy_seconds < 1.5
 
 
 @pytest.mark.server

@@ -28,7 +28,7 @@ def test_the_dashboard_has_the_tracks_the_workers_and_the_reasons(client, servic
 @pytest.mark.parametrize("asked", ["current", "edit"])
 @pytest.mark.sweep(2)
 def test_with_no_workers_the_run_still_answers(service, asked):
-    zones = service.input(gs.inputs.Push(), FIX, name="feed").geofence(boxes(A=0))
+    zones = service.input(gs.inputs.Push(), FIX, name="feed").geofence(boxes(A=0), name="zones")
     zones.output(gs.outputs.Memory(last=9))
     with local_cluster(1) as cluster, cluster.get_client() as client, ThreadPoolExecutor(2) as threads:
         service.start(cluster=client)
@@ -36,6 +36,7 @@ def test_with_no_workers_the_run_still_answers(service, asked):
         service.flush()
         cluster.scale(0)
         until(lambda: not service.workers())
+        until(lambda: service.stats().loc["zones", ["health", "error"]].tolist() == ["failed", "it has no workers."])
         if asked == "edit":
             zones.output(gs.outputs.Memory(last=1), name="second")
         answer = threads.submit(zones.current if asked == "current" else service.start)
@@ -46,6 +47,7 @@ def test_with_no_workers_the_run_still_answers(service, asked):
             cluster.scale(1)
         answer.result(60)
         assert zones.current()["fence"].tolist() == ["A"]
+        assert service.stats()["error"].isna().all()
         service.stop()
 
 

@@ -21,7 +21,7 @@ class RowCost:
         self._seconds, self._shared_seconds = self._seconds + seconds, self._shared_seconds + seconds * is_shared
 
     def add_rows(self, rows: int) -> None:
-        """Note that a tick has been worked. The first is forgotten, since its time went on loading code and data."""
+        """Note that a tick has been worked. The first is forgotten, since most of its time is not counted."""
         if rows:
             memory, self._is_first_tick = 0.0 if self._is_first_tick else _MEMORY, False
             self._seconds, self._shared_seconds = self._seconds * memory, self._shared_seconds * memory

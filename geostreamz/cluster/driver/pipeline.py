@@ -15,6 +15,7 @@ from typing import Any, Protocol
 from geostreamz.cluster.calls import RowsPartedError, UnsharedOutputError, WorkerError, WorkerLostError
 from geostreamz.cluster.driver.assignment import Assignment
 from geostreamz.cluster.driver.dealing import Dealer
+from geostreamz.cluster.driver.remote_step import NO_WORKERS
 from geostreamz.cluster.driver.results import PipelineResults
 from geostreamz.cluster.driver.ticks import PipelineSnapshot, PipelineTick, TickLog, TickQueue
 from geostreamz.cluster.messages import PipelineSetup, Report
@@ -191,6 +192,9 @@ class RemotePipeline:
         self._pool.users.add(self)
         try:
             while not self._is_over:
+                await self._until(lambda: self._pool.usable() or not self._pool.workers)
+                for task in () if self._pool.workers else self._steps.values():
+                    task.meter.link_down(NO_WORKERS)
                 await self._until(self._pool.usable)
                 await self._assign(Assignment(self._pool, self._pool.usable()))
         except Exception as error:  # noqa: BLE001 - unreported, it would leave the run hanging

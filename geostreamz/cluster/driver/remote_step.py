@@ -24,6 +24,8 @@ from geostreamz.runtime.ticks import CheckpointBarrier, Update
 from geostreamz.storage.blobs import Blob
 from geostreamz.storage.entries import encode
 
+NO_WORKERS = "it has no workers."
+
 
 @dataclass
 class StepState:
@@ -134,7 +136,9 @@ class RemoteStep(StepTask):
         return [StepSetup(element, digests, saved.met, state, self.clock, is_finished, saved.error) for state in states]
 
     def resume_assignment(self) -> None:
-        """Tell new workers what the old ones had been told."""
+        """Note that it has workers, and tell them what the old ones had been told."""
+        if self.meter.trouble == NO_WORKERS:
+            self._end_outage()
         if self._must_not_wait.is_set():
             self.stop_waiting()
 
@@ -144,8 +148,11 @@ class RemoteStep(StepTask):
         if outage := self.outage:
             self.meter.link_down(str(outage))
         elif before or self.meter.link:
-            self.meter.link_up()
-            self.meter.link = None
+            self._end_outage()
+
+    def _end_outage(self) -> None:
+        self.meter.link_up()
+        self.meter.link = None
 
     def take_changes(self, worker: int, changes: MeterChanges | None, part: StepPart | None) -> None:
         """Take a worker's news of it. Call `whole_parts` next."""

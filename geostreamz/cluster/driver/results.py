@@ -8,7 +8,7 @@ from geostreamz.cluster.driver.load import RowCost
 from geostreamz.cluster.driver.receivers import OutputReceiver, ResultReceiver, SenderReceiver, UndoingReceiver
 from geostreamz.cluster.driver.remote_step import RemoteStep
 from geostreamz.cluster.driver.ticks import PipelineTick, TickLog, TickQueue
-from geostreamz.cluster.messages import Report
+from geostreamz.cluster.messages import MeterChanges, Report
 from geostreamz.cluster.placement import Placement
 from geostreamz.cluster.worker_pool import WorkerPool
 from geostreamz.contracts.description import Link, upstream_of
@@ -50,6 +50,7 @@ class PipelineResults:
         """The number of the first tick that the present workers have yet to work."""
         self.waits: Waits = []
         """What the driver's graph wants awaited before another tick."""
+        self._had_rows: set[tuple[int, str]] = set()  # each worker and element
 
     def driver_plan(self, plan: Plan) -> Plan:
         """Do as `ClusterPipeline.driver_plan`."""
@@ -90,7 +91,7 @@ class PipelineResults:
 
     def begin_assignment(self, count: int) -> None:
         """Go back to the last whole snapshot, and expect the results of so many workers from there on."""
-        self.done = self._log.first
+        self.done, self._had_rows = self._log.first, set()
         for name, receiver in self.receivers.items():
             receiver.begin_assignment(count, self._log, self.placements[name].tie_key)
         for task in self.steps.values():
@@ -124,13 +125,13 @@ class PipelineResults:
         for name, changes, part in report.changes:
             task = self.steps[name]
             task.take_changes(worker, changes, part)
-            self.add_work(changes.seconds if changes else 0.0, is_shared=self.placements[name].place != "one worker")
+            self._add_work_of(worker, name, changes)
             while parts := task.whole_parts():
                 states = (tick.snapshot.steps[name] for tick in log.snapshots if tick.snapshot)
                 state = next(state for state in states if not state.parts)
                 state.parts, state.counts, state.error = parts, task.meter.save(), task.meter.error
         for name, rows, changes in report.results:
-            self.add_work(changes.seconds if changes else 0.0, is_shared=self.placements[name].place != "one worker")
+            self._add_work_of(worker, name, changes)
             receiver = self.receivers[name]
             self.waits += receiver.take(worker, (rows, changes), log)
             for step in self._steps_above[name] if receiver.gathered > log.first else ():
@@ -161,6 +162,13 @@ class PipelineResults:
         """Count some of a worker's time."""
         self.cost.add_work(seconds, is_shared=is_shared)
         self._pool.busy_seconds += seconds
+
+    def _add_work_of(self, worker: int, name: str, changes: MeterChanges | None) -> None:
+        """An element's first rows on a worker do not count, since their time goes on loading code and data."""
+        if changes and (worker, name) in self._had_rows:
+            self.add_work(changes.seconds, is_shared=self.placements[name].place != "one worker")
+        elif changes and changes.counts["in"]:
+            self._had_rows.add((worker, name))
 
     def show_queues(self, queue: TickQueue) -> None:
         """Have the rows that no step's queue has, here or on their way, count for the steps that read the inputs."""

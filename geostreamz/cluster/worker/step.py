@@ -39,7 +39,7 @@ class WorkerStep(StepTask):
                 self.resume(state, setup.clock, {name: versions[name] for name in setup.met})
         except Exception as error:  # noqa: BLE001 - such as a function that this worker cannot import
             super().__init__(replace(outline, operator=_MissingOperator()), WorkerMeter(outline))
-            self.fail(describe(error))
+            self.fail(f"a worker cannot set it up: {describe(error)}")
         self.clock, self.finished = setup.clock, setup.is_finished or (is_idle and bool(self.operator.key))
         if setup.error:
             self.fail(setup.error)
