@@ -46,6 +46,19 @@ def scaler(monkeypatch):
     return scale
 
 
+def scale_to(count, scale, assignments):
+    """Return an action that moves a service's partitions during a pause, so that its input cannot end first."""
+
+    def act(service):
+        service.pause()
+        scale(service, count)
+        until(lambda: len(assignments[-1]) == count, 60)
+        assert service.status == "paused"
+        service.resume()
+
+    return act
+
+
 def as_archive(events, folder, order="time", files=6):
     """Return an archive of the events, whose files follow each other in time, or else each have some tracks."""
     folder.mkdir()

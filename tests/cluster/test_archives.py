@@ -38,9 +38,10 @@ def test_files_are_one_input_in_the_order_of_time(request, service, folder, part
 @pytest.mark.parametrize("part_of", [EVENTS["n"] // 100, EVENTS["n"] % 12], ids=["by time", "mixed"])
 def test_a_stopped_run_goes_on_with_workers_or_without(client, service, folder, part_of):
     write(folder, part_of)
-    for cluster, mark in [(client, 200), (None, 500), (gs.Cluster(2, dask=client), 800), (client, None)]:
+    for cluster, mark in [(client, 200), (None, 400), (gs.Cluster(2, dask=client), 600), (client, None)]:
         again = gs.Service(service.name, state=folder / "state", batch_rows=5)
-        feed = again.input(gs.inputs.Archive("archive"), FIX, name="feed")
+        paced = {} if cluster else {"speed": 200}  # or one process would read it all ahead of the slow step
+        feed = again.input(gs.inputs.Archive("archive", **paced), FIX, name="feed")
         feed.rejects.output(gs.outputs.File("rejects.csv"))
         feed.apply(lambda row: time.sleep(0.001), adds={}, per="record").motion().output(gs.outputs.File("out.csv"))
         again.start(cluster=cluster)

@@ -14,7 +14,7 @@ from geostreamz.connectors.history.writer import HistoryWriter
 from geostreamz.connectors.http.webhook import WebhookWriter
 from geostreamz.connectors.kafka.output import KafkaWriter
 from geostreamz.connectors.postgis.output import PostgisWriter
-from tests.cluster.clusters import as_archive, by_track, kill, scaler
+from tests.cluster.clusters import as_archive, by_track, kill, scale_to, scaler
 from tests.commands import Command
 from tests.connectors.databases.conftest import server, sql  # noqa: F401
 from tests.connectors.databases.postgres import PASSWORD
@@ -51,15 +51,15 @@ def assert_same_history(found, expected):
     pd.testing.assert_frame_equal(by_track(found.at("2100-01-01")), by_track(expected.at("2100-01-01")))
 
 
-def test_a_history_has_each_row_once_through_a_loss_and_a_move(client, folder, written_here, monkeypatch):
+def test_a_history_has_each_row_once_through_a_loss_and_a_move(client, folder, written_here, monkeypatch, assignments):
     monkeypatch.setattr(pipeline, "SNAPSHOT_SECONDS", 0.2)
     source, scale = as_archive(DAYS, folder / "archive"), scaler(monkeypatch)
     service = to_history("there", source, batch_rows=6)
     service.start(cluster=gs.Cluster("1:3", dask=client, start_with=3))
     until(lambda: service.stats().loc["out", "in"] > 500)
     kill(client, service.workers()[1])
-    until(lambda: service.stats().loc["out", "in"] > 1_500)
-    scale(service, 1)
+    until(lambda: service.stats().loc["out", "in"] > 1_000)
+    scale_to(1, scale, assignments)(service)
     assert service.wait(60)
     assert (service.stats().loc["out", "out"], written_here) == (3_000, [])
     to_history("here", source).run()

@@ -7,7 +7,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.connectors.history import history
-from tests.cluster.clusters import as_archive, assert_same, harbour, kill, local_cluster, outcome, scaler
+from tests.cluster.clusters import as_archive, assert_same, harbour, kill, local_cluster, outcome, scale_to, scaler
 from tests.scenes import FIX, boxes, fix, real_week, until
 from tests.steps.examples import EXAMPLES
 from tests.steps.test_every_step import LISTED, records_for
@@ -93,17 +93,6 @@ def test_a_worker_that_is_killed(client, events, ships, kind, assignments, caplo
     assert len(assignments[1]) == 2
     gc.collect()
     assert "never retrieved" not in caplog.text
-
-
-def scale_to(count, scale, assignments):
-    def act(service):
-        service.pause()
-        scale(service, count)
-        until(lambda: len(assignments[-1]) == count, 60)
-        assert service.status == "paused"
-        service.resume()
-
-    return act
 
 
 @pytest.mark.parametrize("kind", SOURCES)
