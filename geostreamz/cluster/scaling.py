@@ -22,6 +22,8 @@ class LoadSample(NamedTuple):
     """The time that all workers have spent so far."""
     backlog: float
     """The time that one worker would need for what waits."""
+    in_flight: float = 0.0
+    """The same for what the workers have been sent. It is demand too, but no new worker could take it."""
 
 
 class Scaler:
@@ -80,7 +82,8 @@ def _rates(first: LoadSample, last: LoadSample) -> tuple[float, float]:
     """Return how many workers were busy between two looks, and how many would have kept the backlog from growing."""
     span = last.time - first.time
     busy = (last.busy - first.busy) / span
-    return busy, max(busy + (last.backlog - first.backlog) / span, 0.0)
+    growth = last.backlog + last.in_flight - first.backlog - first.in_flight
+    return busy, max(busy + growth / span, 0.0)
 
 
 def _idle_enough(demand: float) -> int:

@@ -59,6 +59,14 @@ class PoolUser(Protocol):
     def backlog(self) -> float:
         """The seconds of one worker's time that wait, and that several could share."""
 
+    @property
+    def in_flight(self) -> float:
+        """The same of the rows that have been sent to the workers, and are not yet worked."""
+
+    @property
+    def is_warming_up(self) -> bool:
+        """Whether its workers are at their first rows, which say nothing of the load."""
+
 
 class WorkerPool:
     """The workers of one run. Making it connects, and raises unless there are workers that fit.
@@ -229,9 +237,11 @@ class WorkerPool:
                     self._loading[name] = self._prepare(name)
 
     def _decide(self) -> None:
-        is_moving = any(set(user.workers) != set(self.workers) for user in self.users.copy())
+        users = self.users.copy()
+        is_moving = any(set(user.workers) != set(self.workers) or user.is_warming_up for user in users)
         if self._scaler and not (is_moving or self.is_growing):
-            load = LoadSample(time.monotonic(), self.busy_seconds, sum(user.backlog for user in self.users.copy()))
+            backlog, in_flight = sum(user.backlog for user in users), sum(user.in_flight for user in users)
+            load = LoadSample(time.monotonic(), self.busy_seconds, backlog, in_flight)
             if decision := self._scaler.judge(load, self._wanted, len(self.workers)):
                 self._note(self._wanted, *decision)
                 self._wanted, self._asked_at = decision[0], -math.inf

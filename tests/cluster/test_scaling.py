@@ -42,6 +42,12 @@ def test_a_load_that_wavers_causes_no_swinging():
     assert [decision for decision in decisions if decision[0] > 90] == []
 
 
+def test_rows_that_workers_have_been_sent_are_demand_too():
+    scaler = Scaler(gs.Cluster("1:20"))
+    assert scaler.judge(LoadSample(0, 0, 0), 1, 1) is None
+    assert scaler.judge(LoadSample(1, busy=1, backlog=1.5, in_flight=1), 1, 1)[0] == 5  # for 3.5, at 75% each
+
+
 def test_the_ceiling_holds():
     assert [count for _, count in simulate(lambda now: 50, 100, workers="1:4")[0]] == [4]
 

@@ -89,7 +89,7 @@ class RemotePipeline:
         self._supervisor: asyncio.Task[None] | None = None
         self._loop, self._changed, self._snapshot_at = asyncio.get_running_loop(), asyncio.Event(), time.monotonic()
         self._sent_at, self._overdue = 0.0, 0  # the second is the records that inputs with a rate are behind by
-        self._replayed_until, self._losses, self._is_held = 0, 0.0, False
+        self._replayed_until, self._losses, self._is_held, self._rows_in_flight = 0, 0.0, False, 0
 
     # What the run calls. `ClusterPipeline` describes it.
 
@@ -161,6 +161,16 @@ class RemotePipeline:
         waiting = sum(source.meter.queued for source in self._sources.values()) + self._queue.rows + self._overdue
         return self._results.cost.seconds_of(waiting + sum(reader.unread for reader in self._readers.values()))
 
+    @property
+    def in_flight(self) -> float:
+        """Do as `PoolUser.in_flight`."""
+        return 0.0 if self._results.has_outage else self._results.cost.seconds_of(self._rows_in_flight)
+
+    @property
+    def is_warming_up(self) -> bool:
+        """Do as `PoolUser.is_warming_up`."""
+        return bool(self._rows_in_flight) and not self._results.has_worked_rows
+
     def post_to_all(self, method: str, *arguments: Any) -> None:
         """Do as `StepHolder.post_to_all`."""
         if assignment := self._assignment:
@@ -231,7 +241,7 @@ class RemotePipeline:
 
     async def _setups(self, assignment: Assignment) -> list[PipelineSetup]:
         count, log, placements = len(assignment), self._log, self._results.placements
-        self._sent, self._replayed_until = log.first, log.end
+        self._sent, self._replayed_until, self._rows_in_flight = log.first, log.end, 0
         self._results.begin_assignment(count)
         writers = {
             name: writer for name, own in self._results.outputs.items() if (writer := await own.share(assignment, log))
@@ -284,7 +294,7 @@ class RemotePipeline:
             else:
                 await self._wait_for_outputs()
                 tick = self._next_tick(is_last=self._must_move(assignment))
-            self._sent += 1
+            self._sent, self._rows_in_flight = self._sent + 1, self._rows_in_flight + tick.rows
             await dealer.deal(tick)
 
     def _must_end(self, assignment: Assignment) -> bool:
@@ -320,6 +330,7 @@ class RemotePipeline:
     def _take_report(self, worker: int, report: Report) -> None:
         before = self._results.done
         self._results.take_report(worker, report)
+        self._rows_in_flight = self._log.rows_between(self._results.done, self._sent)
         if self._results.done > max(before, self._replayed_until - 1):
             self._losses = 0
         self._results.show_queues(self._queue)

@@ -50,6 +50,8 @@ class PipelineResults:
         """The number of the first tick that the present workers have yet to work."""
         self.waits: Waits = []
         """What the driver's graph wants awaited before another tick."""
+        self.has_worked_rows = False
+        """Whether the present workers have all worked a tick with rows."""
         self._had_rows: set[tuple[int, str]] = set()  # each worker and element
 
     def driver_plan(self, plan: Plan) -> Plan:
@@ -91,7 +93,7 @@ class PipelineResults:
 
     def begin_assignment(self, count: int) -> None:
         """Go back to the last whole snapshot, and expect the results of so many workers from there on."""
-        self.done, self._had_rows = self._log.first, set()
+        self.done, self.has_worked_rows, self._had_rows = self._log.first, False, set()
         for name, receiver in self.receivers.items():
             receiver.begin_assignment(count, self._log, self.placements[name].tie_key)
         for task in self.steps.values():
@@ -137,8 +139,8 @@ class PipelineResults:
             for step in self._steps_above[name] if receiver.gathered > log.first else ():
                 self.steps[step].rejects.pass_to(self.steps[step].meter, log[receiver.gathered - 1].end)
         if (done := min(receiver.gathered for receiver in self.receivers.values())) > self.done:
-            self.cost.add_rows(log.rows_between(self.done, done))
-            self.done = done
+            self.cost.add_rows(count := log.rows_between(self.done, done))
+            self.done, self.has_worked_rows = done, self.has_worked_rows or bool(count)
         while log.snapshots and log.snapshots[0].number < done and self._adopt(log.snapshots[0]):
             log.trim()
 
