@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 
 import distributed
 import pandas as pd
@@ -11,6 +12,7 @@ from aiohttp import web
 
 import geostreamz as gs
 from geostreamz.cluster import serialization
+from geostreamz.cluster.driver import pipeline
 from tests.cluster.clusters import Counting, by_track, kill, pipelines
 from tests.runtime.restarts import INTAKES, Flaky
 from tests.scenes import FIX, OUTSIDE, boxes, fix, story, until
@@ -131,6 +133,24 @@ def test_a_function_that_workers_cannot_import_is_said_to_be_missing_there(clien
     until(lambda: service.stats().loc["own", "health"] == "failed")
     assert service.stats().loc["own", "error"].startswith("a worker cannot set it up: ")
     assert "only_here" in service.stats().loc["own", "error"]
+
+
+def test_the_rate_of_a_run_counts_the_rows_from_before_a_loss(client, service, monkeypatch):
+    monkeypatch.setattr(pipeline, "SNAPSHOT_SECONDS", 0)
+    service.input(gs.inputs.Push(), FIX, name="feed").motion(name="moving").output(gs.outputs.Memory(last=1))
+    began = time.monotonic()
+    service.start(cluster=client)
+    for times in (range(1_000), [1_000]):
+        service.push("feed", [fix(n) for n in times])
+        service.flush()
+    monkeypatch.setattr(pipeline, "SNAPSHOT_SECONDS", 1_000)  # so that there is a row to work again
+    service.push("feed", fix(1_001))
+    until(lambda: service.stats().loc["moving", "in"] == 1_002)
+    kill(client, service.workers()[0])
+    service.push("feed", fix(1_002))
+    service.flush()
+    service.stop()
+    assert service.stats().loc["moving", "rate"] * (time.monotonic() - began) >= 1_003
 
 
 def test_a_removal_ends_its_track_on_workers(client, service):

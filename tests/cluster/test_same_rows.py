@@ -1,7 +1,6 @@
 """Worker count, a lost worker and scaling never change the rows that come out."""
 
 import gc
-import time
 
 import pandas as pd
 import pytest
@@ -71,16 +70,13 @@ def run_with_stops(ships, count, cluster, actions):
     source, fences, expected = ships
     service, outputs = harbour("disturbed", source, fences, batch_rows=count // 120)
     marks = [count * number // (len(actions) + 2) for number in range(1, len(actions) + 1)]
-    began = time.monotonic()
     service.start(cluster=cluster)
     for mark, action in zip(marks, actions, strict=True):
         until(lambda mark=mark: service.stats().loc["ships", "in"] >= mark, 90)
         action(service)
     assert service.wait(120)
-    seconds = time.monotonic() - began
     assert_same(outcome(service, outputs), expected)
     assert_read_by_workers(service)
-    assert service.stats().loc["zones", "rate"] * seconds >= count  # the rate of a run counts all its rows
     return service.scaling()
 
 
