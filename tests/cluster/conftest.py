@@ -1,3 +1,4 @@
+import dask
 import pytest
 
 from geostreamz.cluster.driver.assignment import Assignment
@@ -8,7 +9,8 @@ from tests.cluster.clusters import local_cluster
 @pytest.fixture(scope="package")
 def dask_cluster():
     """Three workers in processes of their own, which are started again if they die."""
-    with local_cluster(3) as cluster:
+    # Dask gives a worker up for good if it is down 15 s after it died, as when a later test has just killed it again.
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1d"}), local_cluster(3) as cluster:
         yield cluster
 
 
